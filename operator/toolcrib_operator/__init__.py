@@ -1,0 +1,1 @@
+"""The controller: checks resources, compiles them into state, and reports on them."""

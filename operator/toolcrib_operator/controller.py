@@ -1,0 +1,138 @@
+"""Wires kopf's watches, the operator's own lists, and the reconcilers together."""
+
+import asyncio
+import functools
+import logging
+from typing import Any
+
+import kopf
+
+from toolcrib.backends.cluster import Cluster, slim
+from toolcrib.backends.mirror import Change, Mirror
+from toolcrib.core.background import Background
+from toolcrib.core.errors import ClusterError
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind
+from toolcrib.state.format import POLICIES, STATE_LABEL
+from toolcrib_operator.namespace import Namespace, age
+from toolcrib_operator.queue import Queue
+from toolcrib_operator.scope import Scope
+from toolcrib_operator.settings import Settings
+
+log = logging.getLogger("toolcrib.operator")
+WORKERS = 8
+# In the order in which their first jobs are queued: a ConfigMap is an orphan only once every Tool has had its say.
+WATCHED: dict[Kind, str] = {POLICY: "", TOOL: "", CONFIG_MAP: STATE_LABEL, APPROVAL: ""}
+
+
+class Controller:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self._cluster, self._settings = cluster, settings
+        self._queue = Queue()
+        self._namespaces: dict[str, Namespace] = {}
+        self._mirrors: dict[str | None, dict[Kind, Mirror]] = {
+            watched: {
+                kind: Mirror(cluster, kind, watched, functools.partial(self._on_change, kind), labelSelector=label)
+                for kind, label in WATCHED.items()
+            }
+            for watched in settings.namespaces or [None]  # type: ignore[list-item]
+        }
+
+    def _mirrors_of(self, namespace: str) -> dict[Kind, Mirror]:
+        return self._mirrors.get(namespace) or self._mirrors[None]
+
+    def _namespace(self, name: str) -> Namespace:
+        if name not in self._namespaces:
+            scope = Scope(name, self._cluster, self._mirrors_of(name), self._queue, self._settings)
+            self._namespaces[name] = Namespace(scope)
+        return self._namespaces[name]
+
+    def _on_change(self, kind: Kind, changes: list[Change]) -> None:
+        for change in sorted(changes, key=lambda change: age(change.latest)):
+            self._namespace(change.latest["metadata"]["namespace"]).on_change(kind, change)
+
+    async def start(self, background: Background) -> None:
+        """kopf has no "synced" signal, and misses deletions in a gap, so the operator lists for itself."""
+        for mirrors in self._mirrors.values():
+            for mirror in mirrors.values():
+                await _load(mirror)
+                background.start(mirror.keep_comparing())
+            for (namespace, name), config_map in mirrors[CONFIG_MAP].objects.items():
+                if name != POLICIES:
+                    self._namespace(namespace).tools.adopt(config_map)
+        for name, served in self._namespaces.items():
+            for resource in served.tools.states:
+                if (name, resource) not in self._mirrors_of(name)[TOOL].objects:
+                    self._queue.add((served.reconcile_tool, resource))
+        for _ in range(WORKERS):
+            background.start(self._queue.work())
+        log.info("reconciling %s", ", ".join(self._settings.namespaces) or "every namespace")
+
+    async def watch(self) -> None:
+        """Returns on SIGTERM or SIGINT. kopf ends on errors that pass, so it is started again after them."""
+        while True:
+            try:
+                return await kopf.operator(
+                    registry=self._registry(),
+                    settings=_kopf_settings(),
+                    standalone=True,
+                    clusterwide=not self._settings.namespaces,
+                    namespaces=self._settings.namespaces,
+                )
+            except Exception as error:
+                log.warning("the watches ended, and will be reopened: %r", error)
+            await asyncio.sleep(1)
+            for mirrors in self._mirrors.values():
+                for mirror in mirrors.values():
+                    await _load(mirror)
+
+    def _registry(self) -> kopf.OperatorRegistry:
+        registry = kopf.OperatorRegistry()
+
+        @kopf.on.login(registry=registry)
+        async def login(**_: Any) -> kopf.AiohttpSession:
+            return kopf.AiohttpSession(server=self._cluster.server, aiohttp_session=self._cluster.new_session())
+
+        for kind in WATCHED:
+
+            async def on_event(event: kopf.RawEvent, kind: Kind = kind, **_: Any) -> None:
+                resource = slim(dict(event["object"]))
+                mirror = self._mirrors_of(resource["metadata"]["namespace"])[kind]
+                mirror.put(resource, deleted=event["type"] == "DELETED")
+
+            kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(on_event)
+        return registry
+
+
+def _kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 310
+    settings.watching.connect_timeout = 5
+    settings.networking.request_timeout = 60
+    settings.networking.error_backoffs = (0.5, 1, 1)
+    for kind, label in WATCHED.items():
+        if label:
+            settings.watching.label_selectors[kind.api_version, kind.plural] = label
+    return settings
+
+
+async def _load(mirror: Mirror) -> None:
+    while True:
+        try:
+            await mirror.load()
+            return
+        except ClusterError as error:
+            log.warning("waiting for the cluster: %s", error)
+            await asyncio.sleep(1)
+
+
+async def run(settings: Settings) -> None:
+    async with Cluster(settings.kubeconfig, settings.context) as cluster:
+        controller, background = Controller(cluster, settings), Background()
+        try:
+            await controller.start(background)
+            await controller.watch()
+        finally:
+            await background.aclose()

@@ -1,0 +1,99 @@
+"""Turns one namespace's changes into jobs, and settles the status of its Tools and policies."""
+
+from toolcrib.backends.mirror import Change
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind
+from toolcrib.state.format import POLICIES, ToolState, map_name
+from toolcrib_operator.approvals import Approvals
+from toolcrib_operator.policies import Policies
+from toolcrib_operator.scope import Condition, Scope, ready, stalled, waiting
+from toolcrib_operator.tools import Outcome, Tools
+
+
+class Namespace:
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._queue = scope, scope.queue
+        self.policies = Policies(scope)
+        self.tools = Tools(scope, self.policies)
+        self._approvals = Approvals(scope)
+
+    def on_change(self, kind: Kind, change: Change) -> None:
+        name = change.latest["metadata"]["name"]
+        if kind is TOOL:
+            self.tools.note(change)
+            self._queue.add((self.reconcile_tool, name))
+        elif kind is POLICY:
+            if self.policies.note(change):
+                self._queue.add((self._publish_policies, POLICIES))
+            self._queue.add((self._report_policy, name))
+        elif kind is CONFIG_MAP:
+            self._queue.add((self._publish_policies if name == POLICIES else self.tools.publish, name))
+        elif kind is APPROVAL:
+            self._queue.add((self._approvals.reconcile, name))
+
+    async def reconcile_tool(self, name: str) -> None:
+        resource, before = self._scope.get(TOOL, name), self.tools.states.get(name)
+        outcome = self.tools.decide(name)
+        if before and (outcome.state is None or outcome.state.name != before.name):
+            self._release(before.name)
+        if outcome.state:
+            await self.tools.publish(map_name(outcome.state.name))
+        if resource:
+            await self._report_tool(resource, outcome)
+
+    def _release(self, name: str) -> None:
+        claimants = filter(None, (self._scope.get(TOOL, other) for other in self.tools.claimants.pop(name, ())))
+        for claimant in sorted(claimants, key=age):
+            self._queue.add((self.reconcile_tool, claimant["metadata"]["name"]))
+        self._queue.add((self.tools.publish, map_name(name)))
+
+    async def _report_tool(self, resource: Json, outcome: Outcome) -> None:
+        state, fields = outcome.state, {}
+        if state:
+            fields = {
+                "name": state.name,
+                "implementation": state.releases[0].definition.implementation,
+                "enabled": all(face.enabled for face in state.faces),
+                "revision": state.releases[0].revision,
+            }
+        await self._scope.report(TOOL, resource, self._tool_conditions(outcome), **fields)
+
+    def _tool_conditions(self, outcome: Outcome) -> list[Condition]:
+        state = outcome.state
+        if outcome.problem or state is None:
+            meanwhile = f"Revision {state.releases[0].revision} keeps serving" if state else "Nothing is served"
+            return stalled(outcome.reason, f"{outcome.problem}. {meanwhile} until this is fixed.")
+        if missing := sorted(_required(state) - self.policies.compiled.keys()):
+            return waiting("PolicyMissing", f"Unavailable until these ToolPolicies exist: {', '.join(missing)}.")
+        if not all(face.enabled for face in state.faces):
+            return ready("Disabled", "Switched off: it is in no list, and calls to it are denied.")
+        return ready("Serving", f'Revision {state.releases[0].revision} is published as "{state.name}".')
+
+    async def _publish_policies(self, _: str) -> None:
+        if self.policies.compiled or self.tools.states or self.policies.published:
+            await self.policies.publish()
+        for name, state in self.tools.states.items():
+            if _required(state):
+                self._queue.add_after(0.05, (self.reconcile_tool, name))
+        for name in self.policies.too_large:
+            self._queue.add((self._report_policy, name))
+
+    async def _report_policy(self, name: str) -> None:
+        if resource := self._scope.get(POLICY, name):
+            await self.policies.publish()
+            if self._scope.get(POLICY, name) is not resource:
+                return  # It changed meanwhile, and is queued again.
+            problem = self.policies.problem(resource)
+            conditions = ready("Published", "The policy is published.")
+            if problem:
+                conditions = stalled("InvalidSpec", f"{problem}. It fails closed until this is fixed.")
+            await self._scope.report(POLICY, resource, conditions)
+
+
+def _required(state: ToolState) -> set[str]:
+    return {name for face in state.faces for name in face.required_policies}
+
+
+def age(resource: Json) -> tuple[str, int]:
+    """Oldest first. Timestamps are in whole seconds, so the resource version breaks ties."""
+    return resource["metadata"]["creationTimestamp"], int(resource["metadata"]["resourceVersion"])

@@ -1,0 +1,65 @@
+"""The work queue. kopf never retries `on.event`, and that is the only handler that leaves objects untouched."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from toolcrib.core.errors import ClusterError
+
+log = logging.getLogger("toolcrib.operator")
+Job = tuple[Callable[[str], Awaitable[None]], str]
+"""A reconciler, and the name of what it should look at."""
+
+
+class Queue:
+    """A job is queued once however often it is added, and never runs beside itself."""
+
+    def __init__(self) -> None:
+        self._ready: asyncio.Queue[Job] = asyncio.Queue()
+        self._wanted: set[Job] = set()
+        self._running: set[Job] = set()
+        self._timers: dict[Job, asyncio.TimerHandle] = {}
+        self._failures: dict[Job, int] = {}
+
+    def add(self, job: Job) -> None:
+        if job not in self._wanted:
+            self._wanted.add(job)
+            if job not in self._running:
+                self._ready.put_nowait(job)
+
+    def add_after(self, delay: float, job: Job) -> None:
+        """Of several delays for one job, the earliest counts."""
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(job):
+            if timer.when() <= loop.time() + delay:
+                return
+            timer.cancel()
+        self._timers[job] = loop.call_later(max(delay, 0.005), self._due, job)
+
+    def _due(self, job: Job) -> None:
+        del self._timers[job]
+        self.add(job)
+
+    async def work(self) -> None:
+        while True:
+            job = await self._ready.get()
+            self._wanted.discard(job)
+            self._running.add(job)
+            try:
+                await job[0](job[1])
+                self._failures.pop(job, None)
+            except Exception as error:
+                self._retry(job, error)
+            finally:
+                self._running.discard(job)
+            if job in self._wanted:
+                self._ready.put_nowait(job)
+            await asyncio.sleep(0)  # A job with nothing to write never yields by itself.
+
+    def _retry(self, job: Job, error: Exception) -> None:
+        failures = self._failures[job] = min(self._failures.get(job, 0) + 1, 16)
+        if not isinstance(error, ClusterError):
+            log.error("reconciling %s failed", job[1], exc_info=error)
+        elif error.code not in (404, 409) or failures > 5:
+            log.warning("reconciling %s failed, and will be retried: %s", job[1], error)
+        self.add_after(min(0.01 * 2**failures, 3 if isinstance(error, ClusterError) else 60), job)

@@ -1,0 +1,110 @@
+"""One namespace's Tools: which state each should have, and who holds which name."""
+
+import asyncio
+import time
+import weakref
+from typing import NamedTuple
+
+from toolcrib.backends.mirror import Change
+from toolcrib.core.errors import SpecError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.kinds import CONFIG_MAP, TOOL, labels_of
+from toolcrib.state.compile import compile_tool, keep_last_good
+from toolcrib.state.files import name_taken
+from toolcrib.state.format import ToolState, decode_tool, encode_tool, map_name
+from toolcrib_operator.policies import Policies
+from toolcrib_operator.scope import Scope
+
+
+class Outcome(NamedTuple):
+    state: ToolState | None
+    problem: SpecError | None = None
+    reason: str = "InvalidSpec"
+
+
+def inputs(resource: Json | None) -> object:
+    """What compiling depends on."""
+    return resource and (resource["metadata"]["uid"], resource["metadata"]["generation"], labels_of(resource))
+
+
+class Tools:
+    def __init__(self, scope: Scope, policies: Policies) -> None:
+        self._scope, self._policies = scope, policies
+        self.states: dict[str, ToolState] = {}
+        """By resource name. This copy outlives a deleted ConfigMap, and with it the last good revision."""
+        self._holders: dict[str, str] = {}
+        """The resource that each ConfigMap is for."""
+        self._outcomes: dict[str, tuple[object, Outcome]] = {}
+        self.claimants: dict[str, set[str]] = {}
+        """The resources that want a name which another holds."""
+        self._changed_at = time.monotonic()
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def adopt(self, config_map: Json) -> None:
+        """Takes up, at start, what an earlier operator published."""
+        state = decode_tool(config_map)
+        if isinstance(state, ToolState) and state.generation >= self.states.get(state.resource, state).generation:
+            self._hold(state.resource, state)
+
+    def note(self, change: Change) -> None:
+        if inputs(change.old) != inputs(change.new):
+            self._changed_at = time.monotonic()
+
+    def decide(self, name: str) -> Outcome:
+        """Never waits, so Tools get their names in the order in which they were queued: oldest first."""
+        resource = self._scope.get(TOOL, name)
+        known, outcome = self._outcomes.pop(name, (None, Outcome(None)))
+        if resource is None:
+            outcome = Outcome(None)
+        elif known != inputs(resource) or outcome.reason == "NameConflict":
+            outcome = self._compile(resource)
+        if resource:
+            self._outcomes[name] = inputs(resource), outcome
+        self._hold(name, outcome.state)
+        return outcome
+
+    def _compile(self, resource: Json) -> Outcome:
+        name, previous = resource["metadata"]["name"], self.states.get(resource["metadata"]["name"])
+        if previous and previous.uid != resource["metadata"]["uid"]:
+            previous = None
+        state, problem = compile_tool(resource, previous)
+        holder = self._holders.get(map_name(state.name), name) if state else name
+        if state is None or holder == name:
+            return Outcome(state, problem)
+        self.claimants.setdefault(state.name, set()).add(name)
+        if previous and holder in self.claimants.get(previous.name, ()):
+            previous = None  # Two Tools are trading names. One has to let go, or neither ever gets the other's.
+        return Outcome(keep_last_good(resource, previous), name_taken(state.name, holder, name), "NameConflict")
+
+    def _hold(self, name: str, state: ToolState | None) -> None:
+        old = self.states.get(name)
+        if old is state:
+            return
+        if old:
+            del self.states[name], self._holders[map_name(old.name)]
+        if state:
+            self.states[name], self._holders[map_name(state.name)] = state, name
+
+    async def publish(self, config_map: str) -> None:
+        """Makes one state ConfigMap what it should be, which may be gone."""
+        async with self._locks.setdefault(config_map, asyncio.Lock()):
+            state = self.states.get(self._holders.get(config_map, ""))
+            actual = self._scope.get(CONFIG_MAP, config_map)
+            if state is None:
+                if actual:
+                    await self._scope.delete(CONFIG_MAP, actual)
+                return
+            wanted = encode_tool(state)
+            if not actual or (actual.get("data") != wanted["data"] and _may_gain_policies(actual, state)):
+                await self._policies.publish(self._changed_at)
+            await self._scope.publish(CONFIG_MAP, wanted)
+
+
+def identity(state: ToolState | None) -> object:
+    """What policies select on."""
+    return state and (state.uid, [(face.name, face.group, face.labels) for face in state.faces])
+
+
+def _may_gain_policies(actual: Json, state: ToolState) -> bool:
+    published = decode_tool(actual)
+    return not isinstance(published, ToolState) or identity(published) != identity(state)

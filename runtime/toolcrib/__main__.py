@@ -1,0 +1,3 @@
+from toolcrib.cli.main import main
+
+main()

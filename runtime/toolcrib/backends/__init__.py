@@ -1,0 +1,1 @@
+"""The servers that Toolcrib relies on. One module talks to each."""

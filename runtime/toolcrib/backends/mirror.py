@@ -1,0 +1,150 @@
+"""A local copy of some objects, kept true by a list, a watch and a periodic comparison."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from toolcrib.backends.cluster import Cluster
+from toolcrib.core.errors import ClusterError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.kinds import Kind
+
+COMPARE_SECONDS = 30.0
+log = logging.getLogger("toolcrib")
+Key = tuple[str, str]
+
+
+class Change(NamedTuple):
+    old: Json | None
+    new: Json | None
+
+    @property
+    def latest(self) -> Json:
+        return self.new or self.old or {}
+
+
+def key_of(resource: Json) -> Key:
+    return resource["metadata"]["namespace"], resource["metadata"]["name"]
+
+
+def version_of(resource: Json | None) -> int:
+    return int(resource["metadata"]["resourceVersion"]) if resource else 0
+
+
+class Mirror:
+    """Events, lists and the answers to one's own writes may arrive in any order: the newest wins."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        kind: Kind,
+        namespace: str | None,
+        on_change: Callable[[list[Change]], None],
+        **selectors: str,
+    ) -> None:
+        self.objects: dict[Key, Json] = {}
+        self.error: ClusterError | None = None
+        self.contact = time.monotonic()
+        """When the copy was last known to be whole."""
+        self._cluster, self._kind, self._namespace = cluster, kind, namespace
+        self._on_change, self._selectors = on_change, selectors
+        self._listed = 0
+        self._arrived: dict[Key, int] = {}
+        self._listing = asyncio.Lock()
+
+    def put(self, resource: Json, *, deleted: bool = False) -> None:
+        key, version = key_of(resource), version_of(resource)
+        old = self.objects.get(key)
+        if version <= max(self._listed, version_of(old)):
+            return
+        if self._listing.locked():
+            self._arrived[key] = version
+        if deleted:
+            self.objects.pop(key, None)
+        else:
+            self.objects[key] = resource
+        if old or not deleted:
+            self._on_change([Change(old, None if deleted else resource)])
+
+    def forget(self, resource: Json) -> None:
+        """Notes one's own deletion of `resource`, ahead of the event."""
+        if self.objects.get(key_of(resource)) is resource:
+            del self.objects[key_of(resource)]
+
+    async def load(self) -> bool:
+        """Takes the server's word for all but what changed during the list, so an etcd restore is followed."""
+        async with self._listing:
+            self._arrived.clear()
+            items, version = await self._cluster.list(
+                self._kind, self._namespace, metadata_only=False, **self._selectors
+            )
+            listed = {key_of(item): item for item in items}
+            changes = [Change(self.objects.get(key), listed.get(key)) for key in self._differing(listed, version)]
+        for change in changes:
+            if change.new:
+                self.objects[key_of(change.new)] = change.new
+            else:
+                del self.objects[key_of(change.latest)]
+        self._listed, self.error, self.contact = version, None, time.monotonic()
+        self._on_change(changes)
+        return bool(changes)
+
+    def _differing(self, listed: dict[Key, Json], version: int) -> list[Key]:
+        return [
+            key
+            for key in listed | self.objects
+            if version_of(listed.get(key)) != version_of(self.objects.get(key)) and self._arrived.get(key, 0) <= version
+        ]
+
+    async def compare(self) -> bool:
+        """Repairs whatever the watch missed, and says whether there was any."""
+        async with self._listing:
+            self._arrived.clear()
+            items, version = await self._cluster.list(
+                self._kind, self._namespace, metadata_only=True, **self._selectors
+            )
+            listed = {key_of(item): item for item in items}
+            if self._differing(listed, version):
+                await asyncio.sleep(0.2)  # The events may simply be on their way.
+            if not self._differing(listed, version):
+                self.contact = time.monotonic()
+                return False
+        return await self.load()
+
+    async def follow(self) -> None:
+        """Runs until cancelled. Lists first, unless `load` has been called."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._watch())
+            group.create_task(self.keep_comparing())
+
+    async def keep_comparing(self) -> None:
+        while True:
+            await asyncio.sleep(COMPARE_SECONDS * random.uniform(0.9, 1))
+            try:
+                await self.compare()
+            except ClusterError as error:
+                log.debug("cannot compare %s: %s", self._kind.plural, error)
+
+    async def _watch(self) -> None:
+        version, failures = self._listed, 0
+        while True:
+            try:
+                if not version:
+                    await self.load()
+                    version = self._listed
+                opened = time.monotonic()
+                async for event, item in self._cluster.watch(self._kind, self._namespace, version, **self._selectors):
+                    version, failures = version_of(item), 0
+                    if event != "BOOKMARK":
+                        self.put(item, deleted=event == "DELETED")
+                if time.monotonic() - opened < 1:
+                    await asyncio.sleep(0.2)  # A server that is shutting down closes each watch at once.
+            except ClusterError as error:
+                if not failures and error.code != 410:
+                    log.warning("keeping the last known %s, and retrying: %s", self._kind.plural, error)
+                version, failures, self.error = 0, min(failures + 1, 10), error
+                self._on_change([])
+                await asyncio.sleep(min(0.05 * 2**failures, 3) * random.uniform(0.5, 1))

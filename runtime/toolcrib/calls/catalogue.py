@@ -1,0 +1,59 @@
+"""What a Toolbox can offer right now: the current snapshot, seen through what this process can run."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+from toolcrib.calls.snapshot import Snapshot, Tool, Version
+from toolcrib.core import jsontext
+from toolcrib.core.caller import Caller
+from toolcrib.core.result import denied, unavailable
+from toolcrib.executors.base import Executor
+
+
+class Catalogue:
+    def __init__(self, executors: dict[str, Executor]) -> None:
+        self.snapshot = Snapshot()
+        self.executors = executors
+        self._listeners: set[asyncio.Event] = set()
+        self.observers: list[Callable[[], None]] = []
+
+    def swap(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.touch()
+
+    def touch(self) -> None:
+        """Announces that some caller's list may have changed."""
+        for observer in self.observers:
+            observer()
+        for listener in self._listeners:
+            listener.set()
+
+    @contextlib.contextmanager
+    def listening(self, event: asyncio.Event) -> Iterator[None]:
+        self._listeners.add(event)
+        try:
+            yield
+        finally:
+            self._listeners.discard(event)
+
+    def find(self, name: str, caller: Caller) -> tuple[Tool, Version]:
+        snapshot = self.snapshot
+        tool = snapshot.tools.get(name)
+        if tool and (version := tool.version_for(caller)):
+            return tool, version
+        shown = jsontext.dump(jsontext.clip(name, 100))
+        if state := snapshot.unreadable.get(name):
+            raise unavailable("state_unreadable", f"{shown} needs a newer Toolcrib here ({state.cause}).")
+        raise denied("unknown_tool", f"There is no tool {shown}: it never existed, or it has been removed.")
+
+    def obstacle(self, version: Version) -> str | None:
+        return self.executors[version.implementation].obstacle(version.release)
+
+    def offered(self, caller: Caller) -> Iterator[tuple[Tool, Version]]:
+        snapshot = self.snapshot
+        for _, tool in sorted(snapshot.tools.items()):
+            version = tool.version_for(caller)
+            verdict = snapshot.policies.verdict(snapshot.policies.access(tool), caller)
+            if version and not verdict.bar and not self.obstacle(version):
+                yield tool, version

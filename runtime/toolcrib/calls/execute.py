@@ -1,0 +1,46 @@
+"""Runs an admitted call, and turns whatever the tool does into a result."""
+
+import asyncio
+import logging
+import traceback
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolcrib.calls.call import Call
+from toolcrib.core.masking import scrub
+from toolcrib.core.result import Halt, Result, failed
+from toolcrib.executors.base import too_large
+
+log = logging.getLogger("toolcrib")
+
+
+async def execute(call: Call) -> Result:
+    version = call.version
+    assert version
+    try:
+        async with asyncio.timeout(version.timeout) as deadline:
+            value = await call.catalogue.executors[version.implementation].run(call)
+        return Result("ok", "ok", _text(value, version.max_output), value)
+    except Halt as halt:
+        return halt.result
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise  # The host cancelled the call. Any other CancelledError is the tool's own.
+        if deadline.expired():
+            text = f"The tool gave no result within {version.limits.timeout}. It may still have had an effect."
+            return Result("timeout", "timeout", f"{text} Retry only if that is safe.")
+        log.warning("%s failed:\n%s", call.name, scrub("".join(traceback.format_exception(error)), call.secrets))
+        cause = "".join(traceback.format_exception_only(error)).strip()
+        return failed("exception", f"The tool failed: {cause}").result
+
+
+def _text(value: Any, limit: int) -> str:
+    try:
+        encoded = value.encode() if type(value) is str else to_json(value, inf_nan_mode="strings")
+    except ValueError as error:
+        raise failed("result", f"The tool's result cannot be written as JSON: {error}") from None
+    if len(encoded) > limit:
+        raise too_large(limit)
+    return value if type(value) is str else encoded.decode()

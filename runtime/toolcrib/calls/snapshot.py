@@ -1,0 +1,108 @@
+"""An unchanging view of the tools and policies. A change makes a new one that shares what it did not touch."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from toolcrib.core import jsontext
+from toolcrib.core.caller import Caller
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import amount, seconds
+from toolcrib.rules.decide import Access, Bar, Verdict
+from toolcrib.rules.policy import Policy
+from toolcrib.schemas.arguments import Schema
+from toolcrib.state.format import Release, ToolState, Unreadable
+
+_VERDICTS_KEPT = 20_000
+
+
+class Version:
+    """A release, with what calls need of it worked out once and only when first needed."""
+
+    def __init__(self, release: Release) -> None:
+        self.release = release
+        self.revision = release.revision
+        self.implementation = release.definition.implementation
+        self.limits = release.definition.limits
+        self.timeout = seconds(self.limits.timeout)
+        self.max_output = int(amount(self.limits.output))
+        self.exports: dict[object, Json] = {}
+
+    @functools.cached_property
+    def parameters(self) -> Schema:
+        assert isinstance(self.release.definition.parameters, dict)
+        return Schema(self.release.definition.parameters)
+
+
+class Tool:
+    def __init__(self, state: ToolState) -> None:
+        self.state = state
+        self.name = state.name
+        self.faces = state.faces
+        self.versions = [Version(release) for release in state.releases]
+        self.access_under: tuple[Policies, Access] | None = None
+
+    def version_for(self, caller: Caller) -> Version | None:
+        return self.versions[0]
+
+    @functools.cached_property
+    def restrictions(self) -> str:
+        unrestricting = ("name", "group", "labels")
+        return jsontext.dump([{k: v for k, v in face.wire().items() if k not in unrestricting} for face in self.faces])
+
+
+class Policies:
+    """`bar`, if set, closes every tool: the policies are not loaded, or cannot be read."""
+
+    def __init__(self, policies: Iterable[Policy] = (), bar: Bar | None = None) -> None:
+        self.all = sorted(policies, key=lambda policy: policy.name)
+        self.bar = bar
+        self._names = {policy.name for policy in self.all}
+        self._accesses: dict[object, Access] = {}
+        self._verdicts: dict[tuple[Access, Caller], Verdict] = {}
+
+    def access(self, tool: Tool) -> Access:
+        if tool.access_under is None or tool.access_under[0] is not self:
+            selecting = tuple(
+                dict.fromkeys(
+                    policy
+                    for policy in self.all
+                    for face in tool.faces
+                    if policy.selects(face.name, face.group, face.labels)
+                )
+            )
+            key = tool.restrictions, selecting
+            if key not in self._accesses:
+                self._accesses[key] = Access(tool.faces, selecting, self._names)
+            tool.access_under = self, self._accesses[key]
+        return tool.access_under[1]
+
+    def verdict(self, access: Access, caller: Caller) -> Verdict:
+        verdict = self._verdicts.get((access, caller))
+        if verdict is None:
+            if len(self._verdicts) >= _VERDICTS_KEPT:
+                self._verdicts.clear()
+            verdict = self._verdicts[access, caller] = Verdict(self.bar) if self.bar else access.verdict(caller)
+        return verdict
+
+
+NOT_LOADED = Policies(bar=Bar("unavailable", "policies_not_loaded", "waits for the policies to be loaded."))
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    tools: dict[str, Tool] = field(default_factory=dict)
+    unreadable: dict[str, Unreadable] = field(default_factory=dict)
+    policies: Policies = NOT_LOADED
+
+    def changed(self, states: dict[str, ToolState | Unreadable | None], policies: Policies) -> "Snapshot":
+        tools, unreadable = self.tools.copy(), self.unreadable.copy()
+        for name, state in states.items():
+            unreadable.pop(name, None)
+            if isinstance(state, ToolState):
+                tools[name] = Tool(state)
+            else:
+                tools.pop(name, None)
+                if state:
+                    unreadable[name] = state
+        return Snapshot(tools, unreadable, policies)

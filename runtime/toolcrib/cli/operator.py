@@ -1,0 +1,32 @@
+"""`operator`."""
+
+import json
+import os
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from toolcrib.cli.options import Context, Kubeconfig
+
+
+def operator(
+    namespaces: Annotated[
+        list[str] | None,
+        Option("--namespace", "-n", help="A namespace to serve; repeat for more. Default: all."),
+    ] = None,
+    retention: Annotated[str, Option(help="How long finished approvals are kept.")] = "24h",
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Run the controller."""
+    from toolcrib.resources.base import duration
+
+    settings = {
+        "namespaces": namespaces or [],
+        "retention": duration(retention),
+        "context": context,
+        "kubeconfig": kubeconfig and str(kubeconfig),
+    }
+    # The runtime never imports the operator: this process becomes it.
+    os.execv(sys.executable, [sys.executable, "-m", "toolcrib_operator", json.dumps(settings)])

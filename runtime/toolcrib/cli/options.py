@@ -1,0 +1,10 @@
+"""The options that many commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Namespace = Annotated[str | None, Option("--namespace", "-n", help="Default: the context's namespace.")]
+Context = Annotated[str | None, Option("--context", help="The kubeconfig context to use.")]
+Kubeconfig = Annotated[Path | None, Option("--kubeconfig", help="Default: $KUBECONFIG, then ~/.kube/config.")]

@@ -1,0 +1,13 @@
+"""Kubernetes timestamps."""
+
+import time
+from datetime import UTC, datetime
+
+
+def stamp(after: float = 0, *, timespec: str = "seconds") -> str:
+    moment = datetime.fromtimestamp(time.time() + after, UTC)
+    return moment.isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def seconds_until(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp() - time.time()

@@ -1,0 +1,43 @@
+"""The one exception tree."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+class ToolcribError(Exception):
+    """Something the host program or the person at the terminal must put right."""
+
+
+class SpecError(ToolcribError):
+    """A resource cannot be used. `path` leads from the resource's root to the field at fault."""
+
+    def __init__(self, path: tuple[str | int, ...], cause: str) -> None:
+        super().__init__(f"{dotted(path)}: {cause}" if path else cause)
+        self.path = path
+        self.cause = cause
+
+
+class ClusterError(ToolcribError):
+    """The API server refused a request, or (code 0) could not be reached."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may succeed if it is sent again."""
+        return self.code in (0, 410, 429) or self.code >= 500
+
+    @staticmethod
+    @contextlib.contextmanager
+    def ignoring(code: int) -> Iterator[None]:
+        try:
+            yield
+        except ClusterError as error:
+            if error.code != code:
+                raise
+
+
+def dotted(path: tuple[str | int, ...]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")

@@ -1,0 +1,61 @@
+"""JSON text in and out, with integers of any size kept exact."""
+
+import hashlib
+import json
+import math
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+Json = dict[str, Any]
+MAX_DEPTH = 64
+
+
+def parse(text: str | bytes) -> Any:
+    """Raises ValueError for anything that is not plain JSON within the nesting limit."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except TypeError:
+        raise ValueError("the text is not valid Unicode") from None
+    except ValueError as error:
+        raise ValueError(_TOO_DEEP if "recursion limit" in str(error) else str(error)) from None
+    again = to_json(value)
+    if b"Infinity" in again or (len(again) > 2 * MAX_DEPTH and _brackets(again) > MAX_DEPTH):
+        check_bounds(value)
+    return value
+
+
+def _brackets(text: bytes) -> int:
+    return text.count(b"{") + text.count(b"[")
+
+
+_TOO_DEEP = f"nesting is deeper than the limit of {MAX_DEPTH}"
+
+
+def check_bounds(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        if any(type(item) is float and not math.isfinite(item) for item in level):
+            raise ValueError("a number is out of range")
+        containers = [item for item in level if type(item) in (dict, list)]
+        if not containers:
+            return
+        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+    raise ValueError(_TOO_DEEP)
+
+
+def dump(value: Any) -> str:
+    return to_json(value, inf_nan_mode="strings").decode()
+
+
+def canonical(value: Any) -> str:
+    """One text for equal values, whatever the order of their keys."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def digest(value: Any, length: int = 16) -> str:
+    return hashlib.sha256(canonical(value).encode(errors="replace")).hexdigest()[:length]
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

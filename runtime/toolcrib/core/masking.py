@@ -1,0 +1,42 @@
+"""Keeps secrets and sensitive arguments out of whatever is shown or stored."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+MASK = "***"
+
+
+def masked(arguments: dict[str, Any], sensitive: Collection[str]) -> dict[str, Any]:
+    return {name: MASK if name in sensitive else value for name, value in arguments.items()}
+
+
+def scrub(text: str, values: Iterable[Any]) -> str:
+    """Masks each value in `text`, as written and as JSON, Python and URLs spell it."""
+    spellings = {spelling for leaf in _leaves(list(values)) for spelling in _spellings(leaf)}
+    for spelling in sorted(spellings - {""}, key=len, reverse=True):
+        text = text.replace(spelling, MASK)
+    return text
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(child)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _spellings(text: str) -> set[str]:
+    escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]}
+    encoded = {quote(text), quote(text, safe=""), quote_plus(text), repr(text.encode())[2:-1]}
+    return {text, text.strip(), *escaped, *encoded}
+
+
+def printable(text: str) -> str:
+    """Escapes whatever a terminal or a page would act on or hide: controls, bidi marks, zero widths."""
+    return re.sub(r"[^ -~]", lambda m: m[0] if m[0].isprintable() else json.dumps(m[0])[1:-1], text).replace(
+        "\x7f", "\\u007f"
+    )

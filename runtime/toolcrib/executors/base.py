@@ -1,0 +1,48 @@
+"""What the call path and an executor ask of each other."""
+
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+from toolcrib.core.caller import Caller
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Halt
+from toolcrib.state.format import Release
+
+
+class Job(Protocol):
+    """One call, as an executor sees it."""
+
+    name: str
+    caller: Caller
+    arguments: Json
+    secrets: list[str]
+    """Values that the executor used, to be masked in whatever is said about the call."""
+    straggler: Future[Any] | None
+    """Work that cannot be stopped. The call's turn stays taken until it ends."""
+
+    @property
+    def release(self) -> Release: ...
+
+    @property
+    def max_output(self) -> int: ...
+
+    def proceed(self) -> None:
+        """Raises Halt if the tool has been stopped. An executor that waited asks this before it acts."""
+
+
+class Executor(Protocol):
+    def obstacle(self, release: Release) -> str | None:
+        """Why this process cannot run the tool, continuing a sentence that begins with the tool's name."""
+
+    async def run(self, job: Job) -> Any: ...
+
+    async def close(self) -> None: ...
+
+
+def too_large(limit: int) -> Halt:
+    return Halt(
+        "error",
+        "output_too_large",
+        f"The tool ran, but its result is over the limit of {limit:,} bytes. If it is safe to run it again, "
+        "ask for less.",
+    )

@@ -1,0 +1,75 @@
+"""Functions that the agent registered."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Halt
+from toolcrib.executors.base import Job
+from toolcrib.state.format import Release
+
+
+class _Function:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.call = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        parameters = inspect.signature(function).parameters.values()
+        if any(p.kind is p.POSITIONAL_ONLY and p.default is p.empty for p in parameters):
+            raise ToolcribError(f"{function!r} has positional-only parameters: arguments are passed by name")
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        self.accepted = None if any(p.kind is p.VAR_KEYWORD for p in parameters) else {p.name for p in named}
+        self.required = {p.name for p in named if p.default is p.empty}
+
+    def check(self, arguments: Json) -> None:
+        """A schema may allow more than the function takes. That is the model's to fix, not a tool's error."""
+        names = arguments.keys()
+        if self.accepted is not None and not names <= self.accepted:
+            extra = ", ".join(sorted(names - self.accepted))[:500]
+            raise Halt("invalid", "arguments", f"This tool does not take: {extra}. Leave that out and retry.")
+        if not names >= self.required:
+            missing = ", ".join(sorted(self.required - names))
+            raise Halt("invalid", "arguments", f"This tool also needs: {missing}. Add that and retry.")
+
+
+class Builtins:
+    def __init__(self) -> None:
+        self._functions: dict[str, _Function] = {}
+        # Threads start on demand. Each tool's own concurrency is the real bound, so none starves another.
+        self._threads = ThreadPoolExecutor(10_000, "toolcrib-builtin")
+
+    def register(self, name: str, function: Callable[..., Any]) -> None:
+        self._functions[name] = _Function(function)
+
+    def obstacle(self, release: Release) -> str | None:
+        name = _function_name(release)
+        return None if name in self._functions else f'needs the function "{name}", which is not registered here.'
+
+    async def run(self, job: Job) -> Any:
+        function = self._functions[_function_name(job.release)]
+        function.check(job.arguments)
+        if function.is_async:
+            return await function.call(**job.arguments)
+
+        def in_thread() -> Any:
+            try:
+                return function.call(**job.arguments)
+            except StopIteration as error:  # A Future cannot carry this one.
+                raise RuntimeError("the function raised StopIteration") from error
+
+        job.straggler = self._threads.submit(contextvars.copy_context().run, in_thread)
+        value = await asyncio.wrap_future(job.straggler)
+        return await value if inspect.isawaitable(value) else value
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _function_name(release: Release) -> str:
+    builtin = release.definition.builtin
+    assert builtin and builtin.function
+    return builtin.function

@@ -1,0 +1,143 @@
+"""Lays a call's arguments into an HTTP request, each as data. Styles are those of OpenAPI."""
+
+import re
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from yarl import URL
+
+from toolcrib.core import jsontext
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Halt
+from toolcrib.resources.http import Http, Placement
+
+_PLACEHOLDER = re.compile(r"{([^{}]*)}")
+_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+
+
+class Request(NamedTuple):
+    url: URL
+    headers: dict[str, str]
+    body: bytes | None
+
+
+def build(http: Http, arguments: Json) -> Request:
+    rest = dict(arguments)
+    placed = [(spot, rest.pop(spot.argument)) for spot in http.place if spot.argument in rest]
+    path, query = _fill(http, arguments, rest)
+    headers: dict[str, str] = {}
+    cookies: list[str] = []
+    bodies: list[Any] = []
+    for spot, value in placed:
+        name = spot.name or spot.argument
+        if spot.where == "body":
+            bodies.append(value)
+        elif spot.where == "header" and value is not None:
+            headers[name] = _header(name, value, spot)
+        elif spot.where in ("query", "cookie"):
+            (query if spot.where == "query" else cookies).extend(_pairs(name, value, spot.style, spot.explode))
+    if cookies:
+        headers["Cookie"] = "; ".join(cookies)
+    if http.method in ("POST", "PUT", "PATCH") and not any(spot.where == "body" for spot in http.place):
+        bodies.append(rest)
+    else:
+        query += _spread(rest, fixed={pair.partition("=")[0] for pair in query})
+    body = None
+    if bodies and http.encoding == "json":
+        headers["Content-Type"], body = "application/json", jsontext.dump(bodies[0]).encode()
+    elif bodies:
+        headers["Content-Type"] = "application/x-www-form-urlencoded"
+        body = "&".join(_spread(bodies[0]) if isinstance(bodies[0], dict) else []).encode()
+    return Request(URL(path + ("?" + "&".join(query) if query else ""), encoded=True), headers, body)
+
+
+def _fill(http: Http, arguments: Json, rest: Json) -> tuple[str, list[str]]:
+    """The URL with its placeholders filled, and its query in pairs. Takes what it uses out of `rest`."""
+    spots = {spot.name or spot.argument: spot for spot in http.place if spot.where == "path"}
+
+    def value_for(match: re.Match[str]) -> str:
+        spot = spots.get(match[1])
+        argument = spot.argument if spot else match[1]
+        rest.pop(argument, None)
+        if arguments.get(argument) is None:
+            raise _invalid(f"{argument} is required")
+        return _segment(match[1], arguments[argument], spot)
+
+    base, _, fixed = http.url.partition("?")
+    segments = base.split("/")
+    for index, segment in enumerate(segments):
+        if "{" in segment:
+            segments[index] = _PLACEHOLDER.sub(value_for, segment)
+            if segments[index] in ("", ".", ".."):  # No encoding stops a server from reading these as a path.
+                raise _invalid(f"{segment.strip('{}')} cannot be empty, '.' or '..'")
+    query = []
+    for pair in filter(None, fixed.split("&")):
+        if (optional := _PLACEHOLDER.fullmatch(pair.partition("=")[2])) and arguments.get(optional[1]) is None:
+            rest.pop(optional[1], None)
+        else:
+            query.append(_as_written(_PLACEHOLDER.sub(value_for, pair)))
+    return _as_written("/".join(segments)), query
+
+
+def _as_written(text: str) -> str:
+    return quote(text, safe="%/:@!$&'()*+,;=[]?")
+
+
+def _invalid(cause: str) -> Halt:
+    return Halt("invalid", "arguments", f"Invalid arguments: {cause}. Fix that and retry.")
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else jsontext.dump(value)
+
+
+def _data(value: Any) -> str:
+    return quote(_text(value), safe="")
+
+
+def _members(value: Any, explode: bool, encode: Any = _data) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{encode(key)}{'=' if explode else ','}{encode(item)}" for key, item in value.items()]
+    return [encode(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _segment(name: str, value: Any, spot: Placement | None) -> str:
+    style, explode = (spot.style, bool(spot.explode)) if spot else (None, False)
+    if style == "label":
+        return "." + ("." if explode else ",").join(_members(value, explode))
+    if style == "matrix":
+        return "".join(f";{pair}" for pair in _pairs(name, value, "form", explode))
+    return _data(jsontext.dump(value)) if style == "json" else ",".join(_members(value, explode))
+
+
+def _header(name: str, value: Any, spot: Placement) -> str:
+    text = jsontext.dump(value) if spot.style == "json" else ",".join(_members(value, bool(spot.explode), _text))
+    if not text.isprintable():
+        raise _invalid(f"{spot.argument} becomes the header {name}, so it cannot hold control characters")
+    return text
+
+
+def _pairs(name: str, value: Any, style: str | None, explode: bool | None) -> list[str]:
+    key = _data(name)
+    if value is None:
+        return []
+    if style == "json":
+        return [f"{key}={_data(jsontext.dump(value))}"]
+    if style == "deepObject" and isinstance(value, dict):
+        return [pair for part, item in value.items() for pair in _pairs(f"{name}[{part}]", item, style, True)]
+    if explode or (explode is None and style not in _DELIMITERS):
+        members = _members(value, True)
+        return members if isinstance(value, dict) else [f"{key}={member}" for member in members]
+    return [f"{key}={_DELIMITERS.get(style or '', ',').join(_members(value, False))}"]
+
+
+def _spread(arguments: Json, fixed: frozenset[str] | set[str] = frozenset()) -> list[str]:
+    """Arguments with no stated place. An object stays one JSON value, so its keys cannot pose as others."""
+    for name in arguments:
+        if _data(name) in fixed:
+            raise _invalid(f"{name} is set by the tool and cannot be passed")
+    return [
+        pair
+        for name, value in arguments.items()
+        for pair in _pairs(name, value, "json" if isinstance(value, dict) else None, None)
+    ]

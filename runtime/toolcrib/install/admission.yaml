@@ -1,0 +1,118 @@
+# The API server, not a client, says who asked and who approved.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: toolcrib-approvals
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [toolcrib.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [toolcallapprovals]
+  variables:
+    - name: me
+      expression: request.userInfo.username
+    - name: creating
+      expression: request.operation == 'CREATE'
+    - name: spec
+      expression: dyn(object.spec)
+    - name: oldSpec
+      expression: "variables.creating ? variables.spec : dyn(oldObject.spec)"
+    - name: decisions
+      expression: "has(variables.spec.decisions) ? variables.spec.decisions : {}"
+    - name: earlier
+      expression: "!variables.creating && has(variables.oldSpec.decisions) ? variables.oldSpec.decisions : {}"
+    - name: added
+      expression: variables.decisions.filter(user, !(user in variables.earlier))
+    - name: phase
+      expression: "variables.creating ? 'Pending' : oldObject.?status.?phase.orValue('Pending')"
+  validations:
+    - expression: "!variables.creating || size(variables.added) == 0"
+      message: an approval cannot be created with decisions
+      reason: Forbidden
+    - expression: "!variables.creating || variables.spec.requester == variables.me"
+      messageExpression: "'spec.requester must be your own user name, ' + variables.me"
+      reason: Forbidden
+    - expression: >-
+        variables.spec.all(field, field == 'decisions' ||
+          (field in variables.oldSpec && variables.spec[field] == variables.oldSpec[field])) &&
+        variables.oldSpec.all(field, field == 'decisions' || field in variables.spec)
+      message: the call cannot be changed. To run it with other arguments, put them in your decision, as "arguments"
+      reason: Forbidden
+    - expression: >-
+        variables.earlier.all(user,
+          user in variables.decisions && variables.decisions[user] == variables.earlier[user])
+      message: decisions are final, and cannot be changed or removed
+      reason: Forbidden
+    - expression: variables.added.all(user, user == variables.me)
+      messageExpression: >-
+        'decide under your own user name. Type: kubectl -n ' + request.namespace + ' patch tca ' + request.name +
+        ' --type merge -p \'{"spec":{"decisions":{"' + variables.me + '":{"verdict":"Approve"}}}}\' (or "Deny")'
+      reason: Forbidden
+    - expression: >-
+        size(variables.added) == 0 || authorizer.group('toolcrib.dev').resource('tools')
+          .namespace(request.namespace).name(variables.spec.tool).check('approve').allowed()
+      messageExpression: >-
+        variables.me + ' lacks the RBAC verb "approve" on the Tool ' + string(variables.spec.tool) +
+        '. An administrator can type: kubectl -n ' + request.namespace + ' create rolebinding approver-NAME' +
+        ' --clusterrole toolcrib-approver --user ' + variables.me
+      reason: Forbidden
+    - expression: >-
+        variables.added.all(user, variables.decisions[user].verdict == 'Deny' ||
+          (user != variables.spec.requester && user != variables.spec.caller.?user.orValue('')))
+      message: you cannot approve your own call. Ask someone else, or Deny it
+      reason: Forbidden
+    - expression: size(variables.added) == 0 || variables.phase in ['Pending', 'Approved']
+      messageExpression: "'it is too late to decide: this call is ' + string(variables.phase)"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: toolcrib-approvals
+spec:
+  policyName: toolcrib-approvals
+  validationActions: [Deny]
+---
+# Agents believe the state ConfigMaps, so only the operator may write them. Anyone with the right to may delete
+# one (the operator rebuilds it) or change its annotations and owners (as the garbage collector does).
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: toolcrib-state
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [configmaps]
+  variables:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:toolcrib-system:toolcrib-operator'
+    - name: state
+      expression: >-
+        object.metadata.?name.orValue('').startsWith('toolcrib-state-') ||
+        object.metadata.?labels[?'toolcrib.dev/state'].hasValue()
+  validations:
+    - expression: >-
+        !variables.state || variables.operator || (request.operation == 'UPDATE' &&
+          object.?data == oldObject.?data && object.?binaryData == oldObject.?binaryData &&
+          object.?immutable == oldObject.?immutable &&
+          object.metadata.?labels[?'toolcrib.dev/state'] == oldObject.metadata.?labels[?'toolcrib.dev/state'])
+      message: only the Toolcrib operator writes state ConfigMaps. Edit the Tool or ToolPolicy instead
+      reason: Forbidden
+    - expression: variables.state || !variables.operator
+      message: the Toolcrib operator writes no ConfigMaps but its own
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: toolcrib-state
+spec:
+  policyName: toolcrib-state
+  validationActions: [Deny]

@@ -1,0 +1,131 @@
+"""CustomResourceDefinitions, from the pydantic models."""
+
+from pydantic import BaseModel
+
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
+from toolcrib.resources.base import GROUP, VERSION, rules
+from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL, Kind
+from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
+from toolcrib.resources.tool import ToolSpec, ToolStatus
+from toolcrib.schemas.walk import rewrite
+
+
+def structural(model: type[BaseModel]) -> Json:
+    """The model's schema as Kubernetes wants it: no references, no nulls, and no defaults to cause drift."""
+    root = model.model_json_schema()
+    named = root.pop("$defs", {})
+
+    def flatten(schema: Json) -> Json:
+        if options := schema.pop("anyOf", None):
+            (present,) = (option for option in options if option.get("type") != "null")
+            schema = present | schema
+        if reference := schema.pop("$ref", None):
+            schema = rewrite(named[reference.rpartition("/")[2]], flatten) | schema
+        if (default := schema.pop("default", None)) not in (None, [], {}, "") and not isinstance(default, dict):
+            schema["description"] += f" Default: `{str(default).lower() if isinstance(default, bool) else default}`."
+        if isinstance(schema.get("additionalProperties"), bool):
+            del schema["additionalProperties"]
+        schema.pop("title", None)
+        return schema
+
+    return dict(rewrite(root, flatten))
+
+
+def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> Json:
+    return {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+def _condition(kind: str, field: str) -> str:
+    return f'.status.conditions[?(@.type=="{kind}")].{field}'
+
+
+_READY = [
+    _column("Ready", _condition("Ready", "status")),
+    _column("Reason", _condition("Ready", "reason")),
+    _column("Message", _condition("Ready", "message"), wide=True),
+]
+
+
+def _crd(
+    kind: Kind,
+    models: tuple[type[BaseModel], type[BaseModel]],
+    short_names: list[str],
+    columns: list[Json],
+    first_status: Json | None = None,
+) -> Json:
+    spec, status = map(structural, models)
+    # With no status at all, kstatus (Flux, Helm) would read a new resource as healthy.
+    status["default"] = first_status or {"observedGeneration": -1}
+    status["properties"]["conditions"] |= {
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+    }
+    for field, value in status["default"].items():
+        status["properties"][field]["default"] = value
+    schema = {
+        "type": "object",
+        "description": spec["description"],
+        "required": ["spec"],
+        "properties": {"spec": spec, "status": status},
+    }
+    if kind is APPROVAL:
+        schema |= rules(("!has(oldSelf.status) || has(self.status)", "an approval is used once: status stays"))
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [*columns, _column("Age", ".metadata.creationTimestamp", "date")],
+        "schema": {"openAPIV3Schema": schema},
+    }
+    names = {
+        "kind": kind.name,
+        "plural": kind.plural,
+        "singular": kind.name.lower(),
+        "categories": ["toolcrib"],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": names | ({"shortNames": short_names} if short_names else {}),
+            "versions": [version],
+        },
+    }
+
+
+def definitions() -> list[Json]:
+    tool_columns = [
+        _column("Called", ".status.name"),
+        _column("Type", ".status.implementation"),
+        _column("Group", ".spec.group"),
+        _column("Enabled", ".status.enabled", "boolean"),
+        _column("Revision", ".status.revision"),
+        _column("Version", ".spec.version", wide=True),
+        *_READY,
+    ]
+    policy_columns = [_column("Action", ".spec.rules[0].action"), *_READY]
+    approval_columns = [
+        _column("Tool", ".spec.tool"),
+        _column("Agent", ".spec.caller.agent"),
+        _column("User", ".spec.caller.user"),
+        _column("Phase", ".status.phase"),
+        _column("Message", ".status.message"),
+        _column("Expires", ".spec.expiresAt", wide=True),
+        _column("Arguments", ".spec.arguments", wide=True),
+    ]
+    return [
+        _crd(TOOL, (ToolSpec, ToolStatus), [], tool_columns),
+        _crd(POLICY, (ToolPolicySpec, ToolPolicyStatus), ["tpol"], policy_columns),
+        _crd(
+            APPROVAL,
+            (ToolCallApprovalSpec, ToolCallApprovalStatus),
+            ["tca"],
+            approval_columns,
+            {"phase": "Pending"},
+        ),
+    ]

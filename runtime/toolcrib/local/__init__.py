@@ -1,0 +1,1 @@
+"""`toolcrib up`: the whole system on loopback, with no Docker."""

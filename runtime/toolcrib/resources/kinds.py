@@ -1,0 +1,42 @@
+"""The kinds of Kubernetes object that Toolcrib reads and writes."""
+
+from typing import NamedTuple
+
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import API_VERSION
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+
+    def path(self, namespace: str | None, name: str = "") -> str:
+        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+    def new(self, metadata: Json, **fields: object) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
+
+    def reference(self, resource: Json) -> Json:
+        metadata = resource["metadata"]
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.name,
+            "name": metadata["name"],
+            "uid": metadata["uid"],
+        }
+
+
+TOOL = Kind(API_VERSION, "Tool", "tools")
+POLICY = Kind(API_VERSION, "ToolPolicy", "toolpolicies")
+APPROVAL = Kind(API_VERSION, "ToolCallApproval", "toolcallapprovals")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+SECRET = Kind("v1", "Secret", "secrets")
+EVENT = Kind("v1", "Event", "events")
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
+
+
+def labels_of(resource: Json) -> dict[str, str]:
+    return resource["metadata"].get("labels") or {}

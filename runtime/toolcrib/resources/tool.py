@@ -1,0 +1,129 @@
+"""Tool: one thing that a model may call."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from toolcrib.resources.base import (
+    Duration,
+    Model,
+    ObjectName,
+    ObjectOrJson,
+    Quantity,
+    Status,
+    Word,
+    exactly_one,
+    guarded,
+    require_one,
+)
+from toolcrib.resources.http import Http, secret_names
+
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./:-]+$", max_length=253)]
+IMPLEMENTATIONS = ("builtin", "http")
+
+
+class Approval(Model):
+    model_config = guarded(
+        (
+            "!has(self.by) || self.by != 'Caller' || !has(self.count) || self.count == 1",
+            "a caller confirms alone: leave count out",
+        )
+    )
+
+    by: Literal["Approver", "Caller"] = "Approver"
+    """Approver: people with the RBAC verb `approve` on the Tool. Caller: the user in the chat."""
+    count: int = Field(default=1, ge=1, le=16)
+    """How many different people must approve."""
+    expires_after: Duration = "10m"
+    """How long the call may take to be approved and resumed."""
+
+    @model_validator(mode="after")
+    def _caller_is_alone(self) -> Self:
+        if self.by == "Caller" and self.count != 1:
+            raise ValueError("a caller confirms alone: leave count out")
+        return self
+
+
+class Limits(Model):
+    timeout: Duration = "30s"
+    """How long a call may run, and how long it may wait in the queue before that."""
+    concurrency: int = Field(default=10, ge=1, le=10_000)
+    """Calls that may run at once in each process."""
+    queue: int = Field(default=1000, ge=0, le=100_000)
+    """Calls that may wait for a turn in each process. Further ones are `limited`."""
+    output: Quantity = "1Mi"
+    """The largest result."""
+
+
+class Builtin(Model):
+    function: Word | None = None
+    """The name that the agent registered. Default: the tool's name."""
+
+
+class Controls(Model):
+    """What selects and restricts a tool. A change to these makes no new revision."""
+
+    name: ToolName | None = None
+    """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
+    group: Word | None = None
+    """A group that policies can select."""
+    enabled: bool = True
+    """When false, the tool leaves every list and calls to it are denied."""
+    required_policies: list[ObjectName] = Field(default=[], max_length=100)
+    """The tool is unavailable until these ToolPolicies are loaded."""
+    approval: Approval | None = None
+    """Makes every call wait for a person."""
+
+
+class Definition(Model):
+    """What a revision is the hash of."""
+
+    description: str = Field(min_length=1, max_length=65_536)
+    """What the tool does, for the model."""
+    parameters: ObjectOrJson | None = None
+    """A JSON Schema (draft 2020-12 or 7) for the arguments, as an object or as one JSON string."""
+    limits: Limits = Limits()
+    """Bounds on each call."""
+    builtin: Builtin | None = None
+    """Runs a function that the agent registered."""
+    http: Http | None = None
+    """Sends an HTTP request."""
+
+    @model_validator(mode="after")
+    def _one_implementation(self) -> Self:
+        require_one(self, *IMPLEMENTATIONS)
+        return self
+
+    @property
+    def implementation(self) -> str:
+        return next(kind for kind in IMPLEMENTATIONS if getattr(self, kind) is not None)
+
+    @property
+    def secrets(self) -> set[str]:
+        return secret_names(self.http.headers) if self.http else set()
+
+
+class ToolSpec(Definition, Controls):
+    """A tool that agents may call."""
+
+    model_config = guarded(exactly_one(*IMPLEMENTATIONS))
+
+    version: Word | None = None
+    """A label for people."""
+
+
+class ToolStatus(Status):
+    """What the operator made of the spec."""
+
+    name: str | None = None
+    """The name that models call."""
+    implementation: str | None = None
+    """The kind of tool that is serving."""
+    enabled: bool | None = None
+    """Whether the spec lets it serve. Policies may still deny it."""
+    revision: str | None = None
+    """The revision that is serving."""
+
+
+def default_name(resource: str) -> str:
+    return resource.replace("-", "_").replace(".", "_")

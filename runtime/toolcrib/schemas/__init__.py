@@ -1,0 +1,1 @@
+"""JSON Schema: checking schemas, holding arguments to them, and exporting them to model providers."""

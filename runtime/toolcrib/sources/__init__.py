@@ -1,0 +1,1 @@
+"""Where a Toolbox gets its tools and policies: a cluster, or files."""

@@ -1,0 +1,75 @@
+"""Keeps a catalogue current with one namespace's state ConfigMaps."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from toolcrib.backends.cluster import Cluster
+from toolcrib.backends.mirror import Change, Mirror
+from toolcrib.backends.secrets import WatchedSecrets
+from toolcrib.calls.catalogue import Catalogue
+from toolcrib.calls.snapshot import NOT_LOADED, Policies, Snapshot
+from toolcrib.core.background import Background
+from toolcrib.core.errors import ClusterError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.kinds import CONFIG_MAP, labels_of
+from toolcrib.rules.decide import Bar
+from toolcrib.rules.policy import Policy
+from toolcrib.state.format import POLICIES, STATE_LABEL, ToolState, Unreadable, decode_policies, decode_tool
+
+log = logging.getLogger("toolcrib")
+
+
+class ClusterSource:
+    def __init__(self, cluster: Cluster, secrets: WatchedSecrets, catalogue: Catalogue) -> None:
+        self._secrets, self._catalogue = secrets, catalogue
+        self._records: list[Json] | Unreadable | None = None
+        self._mirrors = [Mirror(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)]
+
+    async def start(self, background: Background, patience: float) -> None:
+        give_up = asyncio.get_running_loop().time() + patience
+        for mirror in self._mirrors:
+            while True:
+                try:
+                    await mirror.load()
+                    break
+                except ClusterError as error:
+                    if not error.passing or asyncio.get_running_loop().time() > give_up:
+                        raise
+                    await asyncio.sleep(0.5)
+            background.start(mirror.follow())
+
+    def _on_state(self, changes: list[Change]) -> None:
+        if not changes:
+            return
+        snapshot = self._catalogue.snapshot
+        policies = snapshot.policies
+        states: dict[str, ToolState | Unreadable | None] = {}
+        for change in changes:
+            if change.latest["metadata"]["name"] == POLICIES:
+                if change.new:  # Missing policy state never means "no policies": the last copy stays.
+                    self._records = decode_policies(change.new)
+                    policies = self._policies()
+            elif labels_of(change.latest)[STATE_LABEL] == "tool":
+                state = decode_tool(change.latest)
+                states[state.name] = state if change.new else None
+        changed = snapshot.changed(states, policies)
+        self._secrets.track(_secrets(changed, states), _secrets(snapshot, states))
+        self._catalogue.swap(changed)
+
+    def _policies(self) -> Policies:
+        if self._records is None:
+            return NOT_LOADED
+        if isinstance(self._records, Unreadable):
+            log.error("the policy state cannot be read (%s): every tool is unavailable", self._records.cause)
+            return Policies(bar=Bar("unavailable", "state_unreadable", "is under policies that cannot be read here."))
+        compiled = {policy.name: policy for policy in self._catalogue.snapshot.policies.all}
+        return Policies(
+            old if (old := compiled.get(record["name"])) and old.record == record else Policy(record)
+            for record in self._records
+        )
+
+
+def _secrets(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
+    tools = filter(None, map(snapshot.tools.get, names))
+    return [secret for tool in tools for release in tool.state.releases for secret in release.definition.secrets]

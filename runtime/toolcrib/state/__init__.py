@@ -1,0 +1,1 @@
+"""What the operator hands to Toolboxes, and the pure functions that compile resources into it."""

@@ -1,0 +1,97 @@
+"""Turns a Tool into state. Pure: the operator, `lint` and `Toolbox.from_files` all use it."""
+
+import re
+from typing import Any, NamedTuple
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import SpecError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import MAX_SPEC_BYTES
+from toolcrib.resources.http import Http
+from toolcrib.resources.kinds import labels_of
+from toolcrib.resources.tool import Controls, Definition, ToolSpec, default_name
+from toolcrib.schemas.check import checked
+from toolcrib.schemas.walk import argument_names
+from toolcrib.state.format import FORMAT, Face, Release, ToolState
+
+_NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
+_CONTROLS = {field.alias for field in Controls.model_fields.values()}
+_DEFINITION = {field.alias for field in Definition.model_fields.values()}
+
+
+class Compiled(NamedTuple):
+    state: ToolState | None
+    problem: SpecError | None
+
+
+def compile_tool(resource: Json, previous: ToolState | None = None) -> Compiled:
+    try:
+        release = _release(resource)
+    except SpecError as problem:
+        return Compiled(keep_last_good(resource, previous), problem)
+    return Compiled(_state(resource, stable=release), None)
+
+
+def keep_last_good(resource: Json, previous: ToolState | None) -> ToolState | None:
+    """What served before goes on serving, under the restrictions of the unusable spec as well."""
+    return previous and _state(resource, stable=previous.stable, unserved=face_of(resource))
+
+
+def _state(resource: Json, **fields: Any) -> ToolState:
+    metadata = resource["metadata"]
+    uid, generation = metadata.get("uid", ""), metadata.get("generation", 0)
+    return ToolState(format=FORMAT, resource=metadata["name"], uid=uid, generation=generation, **fields)
+
+
+def face_of(resource: Json) -> Face:
+    name = default_name(resource["metadata"]["name"])
+    controls = {key: value for key, value in resource.get("spec", {}).items() if key in _CONTROLS}
+    try:
+        return Face.read({"name": name, "labels": labels_of(resource)} | controls)
+    except SpecError:
+        return Face(name=name, enabled=False)  # Restrictions that cannot be read are taken at their strictest.
+
+
+def check_size(resource: Json) -> None:
+    size = len(jsontext.dump(resource.get("spec")).encode())
+    if size > MAX_SPEC_BYTES:
+        raise SpecError(("spec",), f"{size // 1024} KiB is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
+
+
+def _release(resource: Json) -> Release:
+    check_size(resource)
+    spec = ToolSpec.read(resource.get("spec"), "spec")
+    face = face_of(resource)
+    parameters = _parameters(spec)
+    if spec.http:
+        _check_http(spec.http, argument_names(parameters))
+    content = {key: value for key, value in spec.wire().items() if key in _DEFINITION}
+    content["parameters"] = parameters
+    if spec.builtin:
+        content["builtin"] = {"function": spec.builtin.function or face.name}
+    return Release(revision=jsontext.digest(content), definition=Definition.read(content), face=face)
+
+
+def _parameters(spec: ToolSpec) -> Json:
+    if spec.parameters is None:
+        return _NO_PARAMETERS
+    schema = checked(spec.parameters, ("spec", "parameters"))
+    kind = schema.get("type", "object")
+    if "object" not in (kind if isinstance(kind, list) else [kind]):
+        raise SpecError(("spec", "parameters", "type"), "must be object: arguments are passed by name")
+    return schema
+
+
+def _check_declared(argument: str, declared: set[str], *path: str | int) -> None:
+    if argument not in declared:
+        known = ", ".join(sorted(declared)) or "none"
+        raise SpecError(("spec", *path), f'"{argument}" is not among the parameters ({known})')
+
+
+def _check_http(http: Http, declared: set[str]) -> None:
+    for index, placement in enumerate(http.place):
+        _check_declared(placement.argument, declared, "http", "place", index)
+    renamed = {placement.name for placement in http.place if placement.where == "path"}
+    for name in re.findall(r"{([^{}]*)}", http.url):
+        if name not in renamed:
+            _check_declared(name, declared, "http", "url")

@@ -1,0 +1,130 @@
+"""The state format, and how it is laid into ConfigMaps."""
+
+import base64
+import gzip
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import SpecError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import GROUP, Model
+from toolcrib.resources.kinds import CONFIG_MAP, TOOL
+from toolcrib.resources.tool import Controls, Definition
+
+FORMAT: Literal[1] = 1
+STATE_LABEL = f"{GROUP}/state"
+POLICIES = "toolcrib-state-policies"
+MAX_POLICY_BYTES = 1_000_000
+
+
+class Face(Controls):
+    """One spec's name, labels and restrictions: what policies see of a tool."""
+
+    name: str
+    labels: dict[str, str] = Field(default={})
+
+
+class Release(Model):
+    revision: str
+    definition: Definition
+    face: Face
+
+
+class ToolState(Model):
+    format: Literal[1]
+    resource: str
+    uid: str
+    generation: int
+    stable: Release
+    unserved: Face | None = None
+    """The current spec's restrictions, while that spec is not being served."""
+
+    @property
+    def releases(self) -> list[Release]:
+        return [self.stable]
+
+    @property
+    def name(self) -> str:
+        return self.releases[0].face.name
+
+    @property
+    def faces(self) -> list[Face]:
+        """Every spec in play. The restrictions of all of them apply to everyone."""
+        return [release.face for release in self.releases] + ([self.unserved] if self.unserved else [])
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """State from a newer operator. Whatever it touches is unavailable."""
+
+    name: str
+    cause: str
+
+
+def map_name(tool: str) -> str:
+    """Named for what models call, so that the API server itself keeps those names unique."""
+    slug = "".join(char if char.isalnum() else "-" for char in tool.lower())[:40]
+    return f"toolcrib-state-{slug}-{jsontext.digest(tool, 12)}"
+
+
+def encode_tool(state: ToolState) -> Json:
+    owner = TOOL.reference({"metadata": {"name": state.resource, "uid": state.uid}})
+    metadata = {"name": map_name(state.name), "labels": {STATE_LABEL: "tool"}, "ownerReferences": [owner]}
+    return CONFIG_MAP.new(metadata, data={"name": state.name, "state.json": jsontext.dump(state.wire())})
+
+
+def decode_tool(config_map: Json) -> ToolState | Unreadable:
+    data = config_map.get("data", {})
+    try:
+        return ToolState.read(json.loads(data["state.json"]))
+    except (SpecError, KeyError, ValueError) as error:
+        return Unreadable(data.get("name", config_map["metadata"]["name"]), str(error))
+
+
+def policy_record(resource: Json) -> Json:
+    """The spec travels as it was written, so each Toolbox judges for itself whether it understands it."""
+    metadata = resource["metadata"]
+    return {
+        "name": metadata["name"],
+        "uid": metadata.get("uid", ""),
+        "generation": metadata.get("generation", 0),
+        "spec": resource.get("spec"),
+    }
+
+
+def encode_policies(records: list[Json]) -> tuple[Json, set[str]]:
+    """The ConfigMap, and the policies that did not fit. Those are cut down to close what they select."""
+    kept = {record["name"]: record for record in sorted(records, key=lambda record: record["name"])}
+    cut: set[str] = set()
+    while len(packed := _pack(list(kept.values()))) > MAX_POLICY_BYTES:
+        largest = sorted(kept.values(), key=lambda record: len(jsontext.dump(record)), reverse=True)
+        if not largest[0]["spec"]:
+            return _policy_map(_pack(None)), set(kept)
+        for record in largest[: 1 + len(cut)]:
+            tools = None if record["name"] in cut else record["spec"].get("tools")
+            kept[record["name"]] = record | {"spec": {"tools": tools} if tools else {}}
+            cut.add(record["name"])
+    return _policy_map(packed), cut
+
+
+def _pack(records: list[Json] | None) -> bytes:
+    return gzip.compress(jsontext.canonical({"format": FORMAT, "policies": records}).encode(), 6, mtime=0)
+
+
+def _policy_map(packed: bytes) -> Json:
+    metadata = {"name": POLICIES, "labels": {STATE_LABEL: "policies"}}
+    return CONFIG_MAP.new(metadata, binaryData={"policies.json.gz": base64.b64encode(packed).decode()})
+
+
+def decode_policies(config_map: Json) -> list[Json] | Unreadable:
+    try:
+        state = json.loads(gzip.decompress(base64.b64decode(config_map["binaryData"]["policies.json.gz"])))
+        if state["format"] == FORMAT:
+            return list(state["policies"])
+        return Unreadable(POLICIES, f"format {state['format']}")
+    except (KeyError, TypeError, ValueError, OSError, EOFError) as error:
+        return Unreadable(POLICIES, repr(error))
