@@ -48,7 +48,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         (yamltext.dump([tool("a", parameters={"description": "x" * 210_000})]), "limit of 200 KiB"),
         (yamltext.dump([tool("a", http={"url": "http://h/{id}"})]), '"id" is not among the parameters'),
         ("a: [", "t.yaml:2: error: not valid YAML"),
-        ("[" * 100_000, "limit of 64"),
+        ("- " * 100_000, "limit of 64"),
         ("a: &a [*a]", "aliases expand"),
         (BOMB, "aliases expand"),
     ],

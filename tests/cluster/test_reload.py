@@ -110,9 +110,7 @@ async def test_a_deletion_in_the_gap_before_410_gone_is_noticed(space, monkeypat
     watch, gap = cluster.Cluster.watch, asyncio.Event()
 
     async def expired(self, kind, namespace, version, **query):
-        if not gap.is_set():
-            await gap.wait()
-            version = 1  # Older than anything the real server still has.
+        await gap.wait()
         try:
             async for event in watch(self, kind, namespace, version, **query):
                 yield event
@@ -125,7 +123,8 @@ async def test_a_deletion_in_the_gap_before_410_gone_is_noticed(space, monkeypat
     monkeypatch.setattr(cluster.Cluster, "watch", expired)
     async with space.connect() as box:
         await space.kubectl("delete", "tool", "old")
-        assert names(box) == ["kept", "old"]
+        async with space.system.without("kube-apiserver"):  # A new server has no memory of earlier versions.
+            assert names(box) == ["kept", "old"]
         gap.set()
         await until(lambda: names(box) == ["kept"])
     assert 410 in codes
@@ -136,6 +135,7 @@ async def test_state_from_a_newer_operator_closes_only_what_it_touches(space, bo
     await until(lambda: len(names(box)) == 3)
     future = {"name": "p", "spec": {"tools": {"names": ["b"]}, "rules": [{"action": "Quarantine"}]}}
     patches = {map_name("a"): {"data": {"state.json": '{"format": 2}'}}, POLICIES: encode_policies([future])[0]}
+    await space.bind("edit", OPERATOR)
     async with space.system.without("operator"):
         for name, patch in patches.items():
             await space.kubectl("patch", "cm", name, "--as", OPERATOR, "--type=merge", "-p", json.dumps(patch))

@@ -63,6 +63,8 @@ class LocalSystem:
         (home.path / "bin/kubectl").unlink(missing_ok=True)
         (home.path / "bin/kubectl").symlink_to(self._programs / "kubectl")
         # etcd has no passwords, so it listens on sockets in the private folder, not on ports.
+        for left_by_a_crash in (home.path / "data").glob("etcd:?"):
+            left_by_a_crash.unlink()
         self.processes.start(
             "etcd",
             self._programs / "etcd",

@@ -69,12 +69,12 @@ def documents(text: str | bytes) -> Iterator[tuple[Any, yaml.Node]]:
 
 def _check_size(text: str | bytes) -> None:
     """Refuses nesting that would overflow the C parser's stack, and aliases that multiply without end."""
-    count = 0
+    count, limit = 0, _MAX_NODES + len(text)
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, yaml.CSafeLoader):
         if isinstance(event, yaml.AliasEvent):
-            count += _MAX_NODES if any(event.anchor == a for a, _ in opened) else sizes.get(event.anchor, 1)
+            count += limit if any(event.anchor == a for a, _ in opened) else sizes.get(event.anchor, 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, count))
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -84,7 +84,7 @@ def _check_size(text: str | bytes) -> None:
         if len(opened) > MAX_DEPTH + 8:
             problem = f"nesting is deeper than the limit of {MAX_DEPTH}"
             raise _fault(problem, event.start_mark)
-        if count > _MAX_NODES + len(text):
+        if count > limit:
             problem = f"aliases expand to more than the limit of {_MAX_NODES:,} values"
             raise _fault(problem, event.start_mark)
 

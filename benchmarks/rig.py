@@ -1,0 +1,133 @@
+"""What the benchmarks share: a real local system, and how a result is stated."""
+
+import asyncio
+import contextlib
+import itertools
+import statistics
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness import Space, System, condition, tool, until
+from toolcrib.backends.cluster import Cluster
+from toolcrib.resources.kinds import TOOL
+
+SEARCH = {
+    "type": "object",
+    "properties": {
+        "query": {"type": "string", "description": "What to look for."},
+        "limit": {"type": "integer", "maximum": 100},
+        "exact": {"type": "boolean"},
+        "tags": {"type": "array", "items": {"type": "string"}},
+    },
+    "required": ["query", "limit", "exact", "tags"],
+}
+
+
+def shown(value, unit):
+    if unit != "s":
+        return f"{value:,.0f} {unit}"
+    scale, name = next((s for s in ((1, "s"), (1e-3, "ms")) if value >= s[0]), (1e-6, "µs"))
+    return f"{value / scale:.3g} {name}"
+
+
+@dataclass
+class Row:
+    """`target` bounds ours divided by theirs: from below for a rate, from above for anything else."""
+
+    work: str
+    ours: float
+    beside: str = ""
+    theirs: float | None = None
+    target: float | None = None
+    unit: str = "s"
+
+    def __str__(self):
+        cells = [self.work, shown(self.ours, self.unit), self.beside, "", "", ""]
+        if self.theirs:
+            ratio, rate = self.ours / self.theirs, self.unit == "calls/s"
+            cells[3:5] = shown(self.theirs, self.unit), f"{ratio:.2g}" if ratio < 10 else f"{ratio:.0f}"
+            if self.target:
+                met = ratio >= self.target if rate else ratio <= self.target
+                cells[5] = f"{'≥' if rate else '≤'} {self.target}: {'met' if met else '**missed**'}"
+        return f"| {' | '.join(cells)} |"
+
+
+async def interleaved(*contenders, rounds=15, repeat=1):
+    """The median seconds that each takes. They take turns, so that a noisy moment hits them all."""
+    times = [[] for _ in contenders]
+    for _ in range(rounds + 1):
+        for contender, samples in zip(contenders, times, strict=True):
+            started = time.perf_counter()
+            for _ in range(repeat):
+                await contender()
+            await asyncio.sleep(0)  # Whatever was put off until the loop is free counts too.
+            samples.append((time.perf_counter() - started) / repeat)
+    return [statistics.median(samples[1:]) for samples in times]
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        self._system = None
+        self._numbers = itertools.count()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls):
+        with tempfile.TemporaryDirectory() as folder:
+            rig = cls(Path(folder))
+            try:
+                yield rig
+            finally:
+                rig.reset()
+
+    def reset(self):
+        """The next `space` gets a new, empty system."""
+        if self._system:
+            self._system.close()
+        self._system = None
+
+    @contextlib.asynccontextmanager
+    async def space(self):
+        self._system = self._system or System(self.folder / f"system-{next(self._numbers)}")
+        async with Cluster(self._system.kubeconfig, namespace=f"bench-{next(self._numbers)}") as cluster:
+            space = Space(self._system, cluster)
+            await space.open()
+            yield space
+
+
+async def fill(space, start, stop):
+    """Creates the tools tool-START to tool-STOP, and waits until all are Ready."""
+    numbers = iter(range(start, stop))
+
+    async def create():
+        for number in numbers:
+            await space.cluster.create(TOOL, tool(f"tool-{number}", parameters=SEARCH, group=f"g{number % 100}"))
+
+    async def ready():
+        await asyncio.sleep(1)
+        return all(map(condition, await space.all(TOOL)))
+
+    await asyncio.gather(*(create() for _ in range(8)))
+    await until(ready, 900)
+
+
+@contextlib.asynccontextmanager
+async def direct_watch(space, kind, on_event):
+    """The floor: a bare watch on the resource that is being patched."""
+    _, start = await space.cluster.list(kind, space.name, metadata_only=True)
+
+    async def follow(version):
+        while True:
+            async for event, item in space.cluster.watch(kind, space.name, version):
+                version = int(item["metadata"]["resourceVersion"])
+                if event != "BOOKMARK":
+                    on_event(item)
+
+    task = asyncio.create_task(follow(start))
+    try:
+        yield
+    finally:
+        task.cancel()
