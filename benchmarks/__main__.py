@@ -4,7 +4,7 @@ import sys
 
 from benchmarks.rig import Rig
 
-NAMES = ["propagation"]
+NAMES = ["sandbox", "propagation"]
 
 
 async def main(names):
@@ -15,6 +15,7 @@ async def main(names):
                 print(row, flush=True)
 
 
-if unknown := set(sys.argv[1:]) - set(NAMES):
-    sys.exit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(NAMES)}")
-asyncio.run(main(sys.argv[1:] or NAMES))
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(NAMES)}")
+    asyncio.run(main(sys.argv[1:] or NAMES))

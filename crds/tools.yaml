@@ -143,6 +143,15 @@ spec:
                     description: 'The largest result. Default: `1Mi`.'
                     pattern: ^([0-9]+(?:\.[0-9]+)?)(m|k|M|G|Ki|Mi|Gi)?$
                     x-kubernetes-int-or-string: true
+                  memory:
+                    description: 'For inline Python: the address space of each worker, of which the interpreter
+                      takes about 40Mi. Default: `256Mi`.'
+                    pattern: ^([0-9]+(?:\.[0-9]+)?)(m|k|M|G|Ki|Mi|Gi)?$
+                    x-kubernetes-int-or-string: true
+                  cpu:
+                    description: 'For inline Python: each worker''s share of a CPU. Default: `1`.'
+                    pattern: ^([0-9]+(?:\.[0-9]+)?)(m|k|M|G|Ki|Mi|Gi)?$
+                    x-kubernetes-int-or-string: true
                 type: object
                 description: Bounds on each call.
               builtin:
@@ -279,6 +288,33 @@ spec:
                 - url
                 type: object
                 description: Sends an HTTP request.
+              python:
+                properties:
+                  source:
+                    description: A module that defines `execute`. It runs only in the sandbox.
+                    minLength: 1
+                    type: string
+                  egress:
+                    description: What `ctx.fetch` may reach, each as `host:port` or `*.domain:port`. The port defaults
+                      to 443.
+                    items:
+                      maxLength: 300
+                      pattern: ^((\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$
+                      type: string
+                    maxItems: 100
+                    type: array
+                  secrets:
+                    description: The labelled Secrets that `ctx.secrets` holds.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 20
+                    type: array
+                required:
+                - source
+                type: object
+                description: Runs the source given here.
               version:
                 maxLength: 253
                 minLength: 1
@@ -288,8 +324,8 @@ spec:
             - description
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of builtin, http
-              rule: '(has(self.builtin) ? 1 : 0) + (has(self.http) ? 1 : 0) == 1'
+            - message: set exactly one of builtin, http, python
+              rule: '(has(self.builtin) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.python) ? 1 : 0) == 1'
           status:
             description: What the operator made of the spec.
             properties:

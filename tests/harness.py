@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -15,9 +16,11 @@ import pytest
 
 from toolcrib import Toolbox
 from toolcrib.local.home import AGENT
+from toolcrib.local.processes import alive as alive
 from toolcrib.local.system import LocalSystem, binding
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, TOOL
+from toolcrib.state.compile import compile_tool
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TOOLCRIB_CORPUS", ROOT.parent / "shared/corpus"))
@@ -30,6 +33,16 @@ def tool(resource, /, labels=None, **spec):
     if not {"builtin", "http", "python", "mcp"} & spec.keys():
         spec = {"builtin": {"function": "echo"}, "parameters": ANY_OBJECT} | spec
     return TOOL.new({"name": resource, "labels": labels or {}}, spec={"description": "A tool."} | spec)
+
+
+def inline(name, source, python=None, **spec):
+    return tool(name, python={"source": textwrap.dedent(source).removeprefix("\n")} | (python or {}), **spec)
+
+
+def publish(box, *resources):
+    """Puts Tools straight into a Toolbox, for work that is about what happens after they arrive."""
+    states, snapshot = [compile_tool(resource).state for resource in resources], box.catalogue.snapshot
+    box.catalogue.swap(snapshot.changed({state.name: state for state in states}, snapshot.policies))
 
 
 def policy(name, *rules, **spec):

@@ -24,6 +24,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
 from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
+from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.outbound import Outbound
 from toolcrib.sources.cluster import ClusterSource
 from toolcrib.sources.files import FileSource
@@ -41,7 +42,11 @@ class Toolbox:
         self.agent = agent
         self._background = background
         self._builtins = Builtins()
-        self.catalogue = Catalogue({"builtin": self._builtins, "http": HttpTools(Outbound(), secrets)})
+        outbound = Outbound()
+        inline = InlineTools(outbound, secrets)
+        self.sandbox = inline.loader.counters
+        self.catalogue = Catalogue({"builtin": self._builtins, "http": HttpTools(outbound, secrets), "python": inline})
+        self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
         self.desk = Desk(approvals, background)
         turns = Turns()
         self._paused = PausedCalls(self.desk, turns)

@@ -47,6 +47,10 @@ class Catalogue:
             raise unavailable("state_unreadable", f"{shown} needs a newer Toolcrib here ({state.cause}).")
         raise denied("unknown_tool", f"There is no tool {shown}: it never existed, or it has been removed.")
 
+    def serves(self, name: str, code: str) -> bool:
+        tool = self.snapshot.tools.get(name)
+        return tool is not None and any(version.release.definition.code == code for version in tool.versions)
+
     def obstacle(self, version: Version) -> str | None:
         return self.executors[version.implementation].obstacle(version.release)
 

@@ -9,8 +9,7 @@ from pydantic_core import to_json
 
 from toolcrib.calls.call import Call
 from toolcrib.core.masking import scrub
-from toolcrib.core.result import Halt, Result, failed
-from toolcrib.executors.base import too_large
+from toolcrib.core.result import Halt, Result, failed, too_large
 
 log = logging.getLogger("toolcrib")
 

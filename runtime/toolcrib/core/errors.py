@@ -11,8 +11,10 @@ class ToolcribError(Exception):
 class SpecError(ToolcribError):
     """A resource cannot be used. `path` leads from the resource's root to the field at fault."""
 
-    def __init__(self, path: tuple[str | int, ...], cause: str) -> None:
+    def __init__(self, path: tuple[str | int, ...], cause: str, line: int = 0) -> None:
         super().__init__(f"{dotted(path)}: {cause}" if path else cause)
+        self.line = line
+        """The line within the field's text, if one is at fault."""
         self.path = path
         self.cause = cause
 

@@ -37,3 +37,12 @@ def unavailable(reason: str, why: str) -> Halt:
 
 def failed(reason: str, why: str) -> Halt:
     return Halt("error", reason, f"{why}\nThe call may have had an effect; retry only if that is safe.")
+
+
+def too_large(limit: int) -> Halt:
+    return Halt(
+        "error",
+        "output_too_large",
+        f"The tool ran, but its result is over the limit of {limit:,} bytes. If it is safe to run it again, "
+        "ask for less.",
+    )

@@ -1,5 +1,6 @@
 """What the call path and an executor ask of each other."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -39,10 +40,8 @@ class Executor(Protocol):
     async def close(self) -> None: ...
 
 
-def too_large(limit: int) -> Halt:
+def not_taken(names: Iterable[str]) -> Halt:
+    """A schema may allow more than the function takes. That is the model's to fix, not a tool's error."""
     return Halt(
-        "error",
-        "output_too_large",
-        f"The tool ran, but its result is over the limit of {limit:,} bytes. If it is safe to run it again, "
-        "ask for less.",
+        "invalid", "arguments", f"This tool does not take: {', '.join(sorted(names))}. Leave that out and retry."
     )

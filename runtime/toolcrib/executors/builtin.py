@@ -10,7 +10,7 @@ from typing import Any
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.executors.base import Job
+from toolcrib.executors.base import Job, not_taken
 from toolcrib.state.format import Release
 
 
@@ -26,11 +26,9 @@ class _Function:
         self.required = {p.name for p in named if p.default is p.empty}
 
     def check(self, arguments: Json) -> None:
-        """A schema may allow more than the function takes. That is the model's to fix, not a tool's error."""
         names = arguments.keys()
         if self.accepted is not None and not names <= self.accepted:
-            extra = ", ".join(sorted(names - self.accepted))[:500]
-            raise Halt("invalid", "arguments", f"This tool does not take: {extra}. Leave that out and retry.")
+            raise not_taken(names - self.accepted)
         if not names >= self.required:
             missing = ", ".join(sorted(self.required - names))
             raise Halt("invalid", "arguments", f"This tool also needs: {missing}. Add that and retry.")

@@ -3,15 +3,14 @@
 import contextlib
 import ipaddress
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from toolcrib.backends.secrets import Secrets
-from toolcrib.core.result import Halt, failed, unavailable
-from toolcrib.executors.base import too_large
+from toolcrib.core.result import Halt, failed, too_large, unavailable
 from toolcrib.resources.http import Header
 
 # Link-local ranges, and the cloud metadata services that live outside them.
@@ -40,9 +39,7 @@ class Outbound:
         self._session: aiohttp.ClientSession | None = None
 
     @contextlib.asynccontextmanager
-    async def request(
-        self, method: str, url: URL, *, before_hop: Callable[[URL], None] | None = None, **options: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def request(self, method: str, url: URL, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         """Follows redirects within the origin only, never sends twice, and raises only Halt."""
         sent = False
 
@@ -50,8 +47,6 @@ class Outbound:
             nonlocal sent
             if _origin(request.url) != _origin(url):
                 raise failed("redirect", "The upstream redirected to another host, which is refused.")
-            if before_hop:
-                before_hop(request.url)
             try:
                 response = await send(request)
             except aiohttp.ClientConnectorError as error:

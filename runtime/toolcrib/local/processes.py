@@ -98,16 +98,16 @@ def end_recorded(file: Path) -> bool:
                 process.terminate()
                 found.append(process)
     for _ in range(300):
-        if not any(map(_is_alive, found)):
+        if not any(map(alive, found)):
             break
         psutil.wait_procs(found, 0.1)
-    for process in filter(_is_alive, found):
+    for process in filter(alive, found):
         process.kill()
     file.unlink(missing_ok=True)
     return bool(found)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -35,7 +35,8 @@ class Manifest:
         metadata = self.resource.get("metadata")
         name = metadata.get("name", "") if isinstance(metadata, dict) else ""
         subject = f"{self.resource.get('kind', 'document')} {name}".strip()
-        return Problem(str(self.file), _descend(self.node, error.path)[0], f"{subject}: {error}", severity)
+        line = _descend(self.node, error.path)[0] + error.line
+        return Problem(str(self.file), line, f"{subject}: {error}", severity)
 
 
 def _descend(node: yaml.Node, path: Iterable[str | int]) -> tuple[int, yaml.Node]:
@@ -50,8 +51,6 @@ def _descend(node: yaml.Node, path: Iterable[str | int]) -> tuple[int, yaml.Node
         elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
             node = node.value[part]
             line = node.start_mark.line
-        elif isinstance(part, int) and getattr(node, "style", None) == "|":
-            line += part
     return line + 1, node
 
 

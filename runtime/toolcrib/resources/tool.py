@@ -1,9 +1,11 @@
 """Tool: one thing that a model may call."""
 
+import functools
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from toolcrib.core import jsontext
 from toolcrib.resources.base import (
     Duration,
     Model,
@@ -19,7 +21,8 @@ from toolcrib.resources.base import (
 from toolcrib.resources.http import Http, secret_names
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./:-]+$", max_length=253)]
-IMPLEMENTATIONS = ("builtin", "http")
+_HOST_PORT = r"^((\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
+IMPLEMENTATIONS = ("builtin", "http", "python")
 
 
 class Approval(Model):
@@ -53,6 +56,19 @@ class Limits(Model):
     """Calls that may wait for a turn in each process. Further ones are `limited`."""
     output: Quantity = "1Mi"
     """The largest result."""
+    memory: Quantity = "256Mi"
+    """For inline Python: the address space of each worker, of which the interpreter takes about 40Mi."""
+    cpu: Quantity = "1"
+    """For inline Python: each worker's share of a CPU."""
+
+
+class Python(Model):
+    source: str = Field(min_length=1)
+    """A module that defines `execute`. It runs only in the sandbox."""
+    egress: list[Annotated[str, Field(pattern=_HOST_PORT, max_length=300)]] = Field(default=[], max_length=100)
+    """What `ctx.fetch` may reach, each as `host:port` or `*.domain:port`. The port defaults to 443."""
+    secrets: list[ObjectName] = Field(default=[], max_length=20)
+    """The labelled Secrets that `ctx.secrets` holds."""
 
 
 class Builtin(Model):
@@ -88,6 +104,8 @@ class Definition(Model):
     """Runs a function that the agent registered."""
     http: Http | None = None
     """Sends an HTTP request."""
+    python: Python | None = None
+    """Runs the source given here."""
 
     @model_validator(mode="after")
     def _one_implementation(self) -> Self:
@@ -100,7 +118,12 @@ class Definition(Model):
 
     @property
     def secrets(self) -> set[str]:
-        return secret_names(self.http.headers) if self.http else set()
+        return secret_names(self.http.headers) if self.http else set(self.python.secrets if self.python else ())
+
+    @functools.cached_property
+    def code(self) -> str:
+        """A hash of an inline tool's source and all that it is granted."""
+        return jsontext.digest([self.python and self.python.wire(), self.limits.memory, self.limits.cpu], 32)
 
 
 class ToolSpec(Definition, Controls):

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.base import MAX_SPEC_BYTES
+from toolcrib.resources.base import MAX_SPEC_BYTES, amount
 from toolcrib.resources.http import Http
 from toolcrib.resources.kinds import labels_of
 from toolcrib.resources.tool import Controls, Definition, ToolSpec, default_name
 from toolcrib.schemas.check import checked
+from toolcrib.schemas.signature import Signature
 from toolcrib.schemas.walk import argument_names
 from toolcrib.state.format import FORMAT, Face, Release, ToolState
 
@@ -63,6 +64,8 @@ def _release(resource: Json) -> Release:
     spec = ToolSpec.read(resource.get("spec"), "spec")
     face = face_of(resource)
     parameters = _parameters(spec)
+    if spec.python and amount(spec.limits.memory) < 64 * 2**20:
+        raise SpecError(("spec", "limits", "memory"), "must be at least 64Mi, to hold the interpreter")
     if spec.http:
         _check_http(spec.http, argument_names(parameters))
     content = {key: value for key, value in spec.wire().items() if key in _DEFINITION}
@@ -73,12 +76,15 @@ def _release(resource: Json) -> Release:
 
 
 def _parameters(spec: ToolSpec) -> Json:
+    signature = Signature(spec.python.source) if spec.python else None
     if spec.parameters is None:
-        return _NO_PARAMETERS
+        return checked(signature.schema(), ("spec", "python", "source")) if signature else _NO_PARAMETERS
     schema = checked(spec.parameters, ("spec", "parameters"))
     kind = schema.get("type", "object")
     if "object" not in (kind if isinstance(kind, list) else [kind]):
         raise SpecError(("spec", "parameters", "type"), "must be object: arguments are passed by name")
+    if signature:
+        signature.check_against(schema)
     return schema
 
 

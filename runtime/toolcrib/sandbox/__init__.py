@@ -1,0 +1,1 @@
+"""Runs inline source in confined worker processes."""

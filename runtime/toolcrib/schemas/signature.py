@@ -1,0 +1,122 @@
+"""A schema from an inline tool's signature and docstring. The source is parsed, never run."""
+
+import ast
+import warnings
+from typing import Any
+
+import docstring_parser
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import SpecError
+from toolcrib.core.jsontext import Json
+from toolcrib.schemas.walk import argument_names, facets
+
+_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "None": "null"}
+_TYPES |= dict.fromkeys(("list", "List", "Sequence"), "array") | dict.fromkeys(("dict", "Dict", "Mapping"), "object")
+
+
+def _fault(line: int, cause: str) -> SpecError:
+    return SpecError(("spec", "python", "source"), f"line {line}: {cause}", line=line)
+
+
+class Signature:
+    def __init__(self, source: str) -> None:
+        self._function = function = _find_execute(source)
+        spec = function.args
+        if spec.posonlyargs or spec.vararg:
+            raise _fault(function.lineno, "execute gets its arguments by name, so it cannot have / or *args")
+        defaults = [None] * (len(spec.args) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
+        pairs = zip(spec.args + spec.kwonlyargs, defaults, strict=True)
+        self._parameters = [(parameter, default) for parameter, default in pairs if parameter.arg != "ctx"]
+
+    def schema(self) -> Json:
+        docstring = docstring_parser.parse(ast.get_docstring(self._function) or "")
+        described = {entry.arg_name: entry.description for entry in docstring.params}
+        properties = {}
+        for parameter, default in self._parameters:
+            properties[parameter.arg] = schema = _schema(parameter.annotation)
+            if description := described.get(parameter.arg):
+                schema["description"] = description
+            if default and (value := _literal(default)) is not None:
+                schema["default"] = value
+        required = [parameter.arg for parameter, default in self._parameters if default is None]
+        closed = {} if self._function.args.kwarg else {"additionalProperties": False}
+        return {"type": "object", "properties": properties, "required": required} | closed
+
+    def check_against(self, schema: Json) -> None:
+        declared = argument_names(schema)
+        taken = {parameter.arg for parameter, _ in self._parameters}
+        if "ctx" in declared:
+            raise _fault(self._function.lineno, 'the name "ctx" is kept for the context: rename that parameter')
+        if not self._function.args.kwarg and (extra := sorted(declared - taken)):
+            raise _fault(self._function.lineno, f'the schema has "{extra[0]}", which execute does not take')
+        required = {name for facet in facets(schema) for name in facet.get("required", ())}
+        for parameter, default in self._parameters:
+            name, written = parameter.arg, schema.get("properties", {}).get(parameter.arg)
+            written = written if isinstance(written, dict) else {}
+            if default is None and name not in required and "default" not in written:
+                raise _fault(parameter.lineno, f'execute needs "{name}", which the schema does not require')
+            try:
+                annotated = _kinds(_schema(parameter.annotation))
+            except SpecError:
+                continue  # With a schema given, an annotation may be anything.
+            if annotated and _kinds(written) and not annotated & _kinds(written):
+                cause = f"the schema says {written['type']}"
+                raise _fault(parameter.lineno, f'execute takes "{ast.unparse(parameter)}", but {cause}')
+
+
+def _kinds(schema: Json) -> set[str]:
+    kind = schema.get("type", [])
+    return {"number" if name == "integer" else name for name in ([kind] if isinstance(kind, str) else kind)}
+
+
+def _find_execute(source: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source.removeprefix("\ufeff"))
+            compile(module, "<source>", "exec", dont_inherit=True)  # Finds what parsing alone lets through.
+    except SyntaxError as error:
+        raise _fault(error.lineno or 1, f"SyntaxError: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise _fault(1, f"cannot be parsed: {error or 'it is nested too deeply'}") from None
+    for node in reversed(module.body):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "execute":
+            return node
+    raise _fault(1, 'there is no top-level function "execute"')
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        value = ast.literal_eval(node)
+        return value if jsontext.parse(jsontext.dump(value)) == value else None
+    except (ValueError, TypeError, SyntaxError):
+        return None
+
+
+def _schema(node: ast.expr | None) -> Json:
+    if node is None:
+        return {}
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return _union([node.left, node.right])
+    head, arguments = node, []
+    if isinstance(node, ast.Subscript):
+        head, arguments = node.value, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    name = ast.unparse(head).rpartition(".")[2].strip("'")
+    if name in ("Any", "object"):
+        return {}
+    if name in ("Optional", "Union") and arguments:
+        return _union(arguments + ([ast.Constant(None)] if name == "Optional" else []))
+    if name == "Literal" and arguments:
+        values = [_literal(argument) for argument in arguments]
+        kinds = {_TYPES.get(type(value).__name__, "null") for value in values}
+        return ({"type": kinds.pop()} if len(kinds) == 1 else {}) | {"enum": values}
+    if name == "Annotated" and len(arguments) == 2 and isinstance(note := _literal(arguments[1]), str):
+        return _schema(arguments[0]) | {"description": note}
+    if name not in _TYPES:
+        raise _fault(node.lineno, f"{ast.unparse(node)} has no JSON Schema: use a JSON type, or write spec.parameters")
+    inner = {"array": "items", "object": "additionalProperties"}.get(_TYPES[name])
+    return {"type": _TYPES[name]} | ({inner: _schema(arguments[-1])} if inner and arguments else {})
+
+
+def _union(nodes: list[ast.expr]) -> Json:
+    return {"anyOf": [option for schema in map(_schema, nodes) for option in schema.get("anyOf", [schema])]}
