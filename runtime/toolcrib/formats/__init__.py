@@ -1,0 +1,1 @@
+"""Tool definitions as each model provider takes them. No I/O."""

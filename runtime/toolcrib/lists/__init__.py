@@ -1,0 +1,1 @@
+"""A caller's list of tools: narrowed, searched and cached."""
