@@ -67,6 +67,8 @@ def _explained(schema: Json, error: jsonschema_rs.ValidationError, field: Path) 
                 return SpecError((*field, *path, "$ref"), f'$ref "{reference}" {cause}')
     if '"regex"' in error.message:
         return SpecError(where, f"{error.message}. Patterns cannot use lookaround or backreferences")
+    if error.instance_path[-1:] == ["items"] and isinstance(error.instance, list):
+        return SpecError(where, 'a list here is draft 7: use prefixItems, or name that draft in "$schema"')
     if error.instance_path[-1:] == ["type"]:
         types = "string, integer, number, boolean, array, object or null"
         return SpecError(where, f"{jsontext.dump(error.instance)} is not one of {types}")

@@ -51,8 +51,8 @@ def locate(root: Any, reference: str) -> tuple[Path, Any] | None:
     if not reference.startswith("#"):
         return None
     if reference[1:2] not in ("", "/"):
-        anchored = subschemas(root)
-        return next((found for found in anchored if found[1].get("$anchor") == reference[1:]), None)
+        names = {"$anchor": reference[1:], "$dynamicAnchor": reference[1:], "$id": reference}.items()
+        return next((found for found in subschemas(root) if any(name in found[1].items() for name in names)), None)
     parts = [part.replace("~1", "/").replace("~0", "~") for part in unquote(reference).split("/")[1:]]
     try:
         for part in parts:
