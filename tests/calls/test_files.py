@@ -51,8 +51,9 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("- " * 100_000, "limit of 64"),
         ("a: &a [*a]", "aliases expand"),
         (BOMB, "aliases expand"),
+        ("", "t.yaml:1: error: the file is empty"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 async def test_a_faulty_file_is_refused_with_its_line_and_cause(tmp_path, text, cause):
     (tmp_path / "t.yaml").write_text(text)
@@ -70,3 +71,14 @@ async def test_edits_are_followed_and_a_broken_one_keeps_what_was_loaded(tmp_pat
         assert names(with_echo(box)) == ["a"]
         file.write_text(yamltext.dump([tool("b")]))
         await until(lambda: names(box) == ["b"])
+
+
+async def test_a_file_left_empty_does_not_lift_its_policy(tmp_path, caplog):
+    (tmp_path / "tools.yaml").write_text(yamltext.dump(RESOURCES[:2]))
+    (rules := tmp_path / "rules.yaml").write_text(yamltext.dump(RESOURCES[2:]))
+    async with Toolbox.from_files(tmp_path) as box:
+        rules.write_text("")
+        await until(lambda: "the file is empty" in caplog.text)
+        assert names(with_echo(box)) == ["a"]
+        rules.unlink()
+        await until(lambda: names(box) == ["a", "b"])

@@ -3,27 +3,30 @@
 import asyncio
 import contextvars
 import inspect
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
 from toolcrib.executors.base import Job, not_taken
+from toolcrib.schemas.functions import Parameters
 from toolcrib.state.format import Release
+
+log = logging.getLogger("toolcrib")
 
 
 class _Function:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.call = function
         self.is_async = inspect.iscoroutinefunction(function)
-        parameters = inspect.signature(function).parameters.values()
-        if any(p.kind is p.POSITIONAL_ONLY and p.default is p.empty for p in parameters):
-            raise ToolcribError(f"{function!r} has positional-only parameters: arguments are passed by name")
-        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        self.accepted = None if any(p.kind is p.VAR_KEYWORD for p in parameters) else {p.name for p in named}
-        self.required = {p.name for p in named if p.default is p.empty}
+        parameters = Parameters(function)
+        self.accepted = None if parameters.rest else set(parameters.named)
+        self.required = parameters.required
+        self.convert = parameters.converter()
+        for name, cause in parameters.untyped.items():
+            log.warning('%r will get "%s" as plain JSON: %s', function, name, cause)
 
     def check(self, arguments: Json) -> None:
         names = arguments.keys()
@@ -50,12 +53,13 @@ class Builtins:
     async def run(self, job: Job) -> Any:
         function = self._functions[_function_name(job.release)]
         function.check(job.arguments)
+        arguments = function.convert(job.arguments) if function.convert else job.arguments
         if function.is_async:
-            return await function.call(**job.arguments)
+            return await function.call(**arguments)
 
         def in_thread() -> Any:
             try:
-                return function.call(**job.arguments)
+                return function.call(**arguments)
             except StopIteration as error:  # A Future cannot carry this one.
                 raise RuntimeError("the function raised StopIteration") from error
 

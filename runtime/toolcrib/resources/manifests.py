@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +11,14 @@ from typing import Any, Literal
 
 import yaml
 
+from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError, ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import printable
 from toolcrib.resources import yamltext
+
+STDIN = Path("<stdin>")
+SCHEMA_FIELDS = ("parameters", "returns")
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Problem:
     severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.severity}: {self.message}"
+        return printable(f"{self.file}:{self.line}: {self.severity}: {self.message}")
 
 
 @dataclass(frozen=True)
@@ -30,21 +37,25 @@ class Manifest:
     resource: Json
     file: Path
     node: yaml.Node
+    obstacle: str = ""
+    """Why kubectl would not apply it as the file is laid out, though its meaning is clear."""
 
     def problem(self, error: SpecError, severity: Literal["error", "warning"] = "error") -> Problem:
         metadata = self.resource.get("metadata")
         name = metadata.get("name", "") if isinstance(metadata, dict) else ""
         subject = f"{self.resource.get('kind', 'document')} {name}".strip()
-        line = _descend(self.node, error.path)[0] + error.line
+        line, node = descend(self.node, error.path)
+        if isinstance(node, yaml.ScalarNode) and node.style == "|":  # Only then are its lines the file's lines.
+            line += error.line
         return Problem(str(self.file), line, f"{subject}: {error}", severity)
 
 
-def _descend(node: yaml.Node, path: Iterable[str | int]) -> tuple[int, yaml.Node]:
+def descend(node: yaml.Node, path: Iterable[str | int]) -> tuple[int, yaml.Node]:
     """The line and node at `path`, or as near as the file goes."""
     line = node.start_mark.line
     for part in path:
         if isinstance(node, yaml.MappingNode):
-            pair = next((pair for pair in node.value if pair[0].value == part), None)
+            pair = next((pair for pair in reversed(node.value) if pair[0].value == part), None)
             if pair is None:
                 break
             line, node = pair[0].start_mark.line, pair[1]
@@ -69,54 +80,125 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(found.values())
 
 
+_LAYOUTS = [
+    (re.compile(r"\r---"), "kubectl does not split documents at lines that end in CR alone: save it with LF"),
+    (re.compile(r"^---[ \t]*[^\s#]", re.M), 'kubectl refuses a file with text after "---": start a new line there'),
+    (re.compile(r"^%(YAML|TAG) ", re.M), "kubectl refuses a file with a %YAML or %TAG line: remove that line"),
+]
+_HINTS = [
+    (re.compile(r"^ *(```|~~~)"), "Remove the Markdown code fence"),
+    (re.compile(r"^ *\t"), "Indent with spaces, not tabs"),
+    (re.compile(r"^[ -]*\xa0|^[^:]*:\xa0"), "This line has a no-break space (U+00A0): use plain spaces"),
+    (re.compile(r"^[ -]*\w+(:\S|\uff1a)"), 'Follow the key with a plain ":" and a space'),
+    (re.compile(r"{{"), "If this is a template, render it first"),
+    (re.compile(r"^[^:]*: +[^ \"'{\[].*:( |$)"), 'Put text that holds ": " in quotes'),
+    (re.compile(r"^[^:]*: +[!*&`@%]"), "Put text that starts with one of ! * & ` @ % in quotes"),
+    (re.compile(r"""^[^:]*: +("[^"]*"|'[^']*'|\[[^]]*]) *[^\s#,}]"""), "Put the whole value in quotes"),
+]
+_JSON_TOKEN = re.compile(r'(?P<text>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|[{}]|NaN|Infinity')
+_JSON_HINTS = [
+    (re.compile(r"```"), "Remove the Markdown code fence"),
+    (re.compile(r"//|/\*|#"), "JSON has no comments"),
+    (re.compile(r"[]}]"), "Remove the comma after the last item"),
+]
+
+
 def read(file: Path) -> Iterator[Manifest | Problem]:
     try:
-        content = file.read_bytes()
-        if file.suffix.lower() == ".json":
-            yield from _unwrap(json.loads(content), file, _json_node(content))
+        content = sys.stdin.buffer.read() if file is STDIN else file.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+        if not text.strip():  # Read as no resources, it would lift the policies that it held.
+            yield Problem(str(file), 1, "the file is empty, as a failed write leaves it: fill it or delete it")
+        elif file.suffix.lower() == ".json" or (file is STDIN and re.match(r'\s*{\s*"', text)):
+            yield from _unwrap(_json(text), file, _json_node(text), "")
         else:
-            for document, node in yamltext.documents(content):
-                yield from _unwrap(document, file, node)
+            obstacle = next((cause for pattern, cause in _LAYOUTS if pattern.search(text)), "")
+            for document, node in yamltext.documents(text):
+                yield from _unwrap(document, file, node, obstacle)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        yield Problem(str(file), line, f"not valid YAML: {error.problem} {error.context or ''}".strip())
+        yield _explained(error, file, text)
     except yaml.reader.ReaderError as error:
-        line = content[: error.position].count(b"\n") + 1
-        yield Problem(str(file), line, f"not text that YAML allows ({error.reason}): save it as UTF-8")
+        line = text.encode()[: error.position].count(b"\n") + 1
+        yield Problem(str(file), line, f"YAML does not allow the character U+{error.character:04X}: remove it")
     except UnicodeDecodeError as error:
         yield Problem(str(file), content[: error.start].count(b"\n") + 1, "not UTF-8: save it as UTF-8")
     except json.JSONDecodeError as error:
-        yield Problem(str(file), error.lineno, f"not valid JSON: {error.msg}")
+        hint = next((f". {hint}" for pattern, hint in _JSON_HINTS if pattern.match(text, error.pos)), "")
+        yield Problem(str(file), error.lineno, f"not valid JSON: {error.msg} (column {error.colno}){hint}")
     except (OSError, ValueError, RecursionError) as error:
         yield Problem(str(file), 1, f"cannot be read: {error}")
 
 
-def _json_node(content: bytes) -> yaml.Node:
-    """Lines for a JSON file. Some JSON, such as an escaped emoji, is not YAML: all of it is then line 1."""
+def _explained(error: yaml.MarkedYAMLError, file: Path, text: str) -> Problem:
+    """The parser may stop after the line that is at fault."""
+    cause = f"not valid YAML: {error.problem} {error.context or ''}".strip()
+    mark = error.context_mark if error.context == "while scanning a simple key" else error.problem_mark
+    suspects = [mark.line + 1 if mark else 1]
+    if "mapping values are not allowed" in cause:
+        suspects.append(suspects[0] - 1)
+    lines = dict(enumerate(re.split(r"\r\n?|\n", text), 1))
+    for line in suspects:
+        for pattern, hint in _HINTS:
+            if "in quotes" not in cause and pattern.search(lines.get(line, "")[:1000]):
+                return Problem(str(file), line, f"{cause}. {hint}")
+    if "mapping values are not allowed" in cause or "expected key" in cause:
+        cause += ". Check this line's indentation"
+    return Problem(str(file), suspects[0], cause)
+
+
+def _json(text: str) -> Any:
+    """Raises JSONDecodeError, which knows its line."""
+    json.loads(text)
+    keys: list[set[str]] = []
+    for token in _JSON_TOKEN.finditer(text):
+        if token[0] == "{":
+            keys.append(set())
+        elif token[0] == "}":
+            keys.pop()
+        elif not token["text"]:
+            raise json.JSONDecodeError(f"there is no number {token[0]}", text, token.start())
+        elif token["colon"]:
+            if (key := json.loads(token["text"])) in keys[-1]:
+                raise json.JSONDecodeError(f'the key "{key}" is given twice', text, token.start())
+            keys[-1].add(key)
+    return jsontext.parse(text)
+
+
+def _json_node(text: str) -> yaml.Node:
+    """Lines for a JSON file. Where it is not also YAML, as with a very long key, all of it is line 1."""
     try:
-        return next(yamltext.documents(content))[1]
+        return next(yamltext.documents(re.sub(r"\\u[dD]", r"\\u0", text)))[1]  # YAML has no surrogate pairs.
     except yaml.YAMLError:
         return next(yamltext.documents("{}"))[1]
 
 
-def _unwrap(document: Any, file: Path, node: yaml.Node) -> Iterator[Manifest | Problem]:
-    if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
-        for index, item in enumerate(document.get("items") or ()):
-            yield from _unwrap(item, file, _descend(node, ("items", index))[1])
-    elif isinstance(document, dict):
-        yield Manifest(_without_nulls(document), file, node)
+def _unwrap(document: Any, file: Path, node: yaml.Node, obstacle: str) -> Iterator[Manifest | Problem]:
+    if isinstance(document, dict) and isinstance(items := document.get("items"), list):
+        if not str(document.get("kind")).endswith("List") or "apiVersion" not in document:
+            obstacle = 'kubectl needs "apiVersion: v1" and "kind: List" beside "items"'
+        yield from _items(items, file, descend(node, ("items",))[1], obstacle)
+        if "spec" not in document:
+            return
+    if isinstance(document, dict):
+        yield Manifest(_as_stored(document), file, node, obstacle)
     elif isinstance(document, list):
-        for index, item in enumerate(document):
-            if isinstance(item, dict):
-                yield from _unwrap(item, file, _descend(node, (index,))[1])
+        obstacle = 'kubectl refuses a bare list: make it the "items" of a "kind: List", or separate documents'
+        yield from _items(document, file, node, obstacle)
     elif document is not None:
         yield Problem(str(file), node.start_mark.line + 1, "expected a Kubernetes resource, found plain text")
 
 
-def _without_nulls(value: Any, key: str = "") -> Any:
-    """The API server treats `field:` with no value as absent, except inside an embedded schema."""
+def _items(items: list[Any], file: Path, node: yaml.Node, obstacle: str) -> Iterator[Manifest | Problem]:
+    for index, item in enumerate(items):
+        if isinstance(item, dict):
+            yield from _unwrap(item, file, descend(node, (index,))[1], obstacle)
+
+
+def _as_stored(value: Any, in_schema: bool = False) -> Any:
+    """In a cluster 1.0 becomes 1, and `field:` with no value is absent, except inside an embedded schema."""
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    if isinstance(value, dict) and key not in ("parameters", "returns"):
-        return {name: _without_nulls(item, name) for name, item in value.items() if item is not None}
-    return value
+        return [_as_stored(item, in_schema) for item in value]
+    if isinstance(value, dict):
+        kept = ((name, item) for name, item in value.items() if in_schema or item is not None)
+        return {name: _as_stored(item, in_schema or name in SCHEMA_FIELDS) for name, item in kept}
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value

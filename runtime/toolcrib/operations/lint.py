@@ -1,0 +1,140 @@
+"""Checks files for all that the API server or the operator would refuse, and for likely mistakes."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import jsonschema_rs
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import SpecError
+from toolcrib.install.crds import definitions
+from toolcrib.operations import altered
+from toolcrib.resources import manifests
+from toolcrib.resources.base import API_VERSION
+from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL
+from toolcrib.resources.manifests import Manifest, Problem
+from toolcrib.resources.policy import ToolSelector
+from toolcrib.state.coverage import coverage
+from toolcrib.state.files import Folder, compile_files
+from toolcrib.state.format import ToolState, encode_policies
+
+_MAX_ANNOTATION_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Report:
+    resources: int
+    errors: int
+    warnings: int
+    problems: list[Problem]
+
+    @property
+    def summary(self) -> str:
+        counts = {"resource": self.resources, "error": self.errors, "warning": self.warnings}
+        return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+
+
+def lint(paths: Sequence[str]) -> Report:
+    """`-` stands for standard input."""
+    files = manifests.find(path for path in paths if path != "-") + [manifests.STDIN] * ("-" in paths)
+    folders, problems = compile_files(files, merge=False)
+    anywhere = [folder for folder in folders if not folder.namespace]
+    for folder in folders:
+        problems += _refusals(folder)
+        for manifest in folder.seen.values():
+            problems += (manifest.problem(change, "warning") for change in altered.in_manifest(manifest))
+        # A resource that names no namespace may be applied to any.
+        peers = [folder, *anywhere] if folder.namespace else folders
+        problems += (manifest.problem(doubt, "warning") for manifest, doubt in _loose_ends(folder, peers))
+    resources = sum(len(folder.seen) for folder in folders)
+    if not resources and not problems:
+        where = str(manifests.STDIN) if paths[0] == "-" else paths[0]
+        problems.append(Problem(where, 1, f"found no resource of {API_VERSION} in {', '.join(paths)}"))
+    problems.sort(key=lambda problem: (problem.file, problem.line))
+    errors = sum(problem.severity == "error" for problem in problems)
+    return Report(resources, errors, len(problems) - errors, problems)
+
+
+@functools.cache
+def _crds() -> dict[str, jsonschema_rs.Validator]:
+    return {
+        crd["spec"]["names"]["kind"]: jsonschema_rs.validator_for(
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        )
+        for crd in definitions()
+    }
+
+
+def _refusals(folder: Folder) -> Iterator[Problem]:
+    """What works from files, but would not in a cluster."""
+    for (kind, _), manifest in folder.seen.items():
+        if manifest.obstacle:
+            yield manifest.problem(SpecError((), manifest.obstacle))
+        if kind == APPROVAL.name:
+            yield manifest.problem(SpecError(("kind",), "agents create approvals: they are not applied from files"))
+    for manifest in folder.sound:
+        if error := _refusal(manifest):
+            yield manifest.problem(error)
+    for name in encode_policies([policy.record for policy, _ in folder.policies.values()])[1]:
+        cause = "the namespace's policies are over the limit of 1 MB, compressed"
+        yield folder.policies[name][1].problem(SpecError(("spec",), cause))
+
+
+def _refusal(manifest: Manifest) -> SpecError | None:
+    for error in _crds()[manifest.resource["kind"]].iter_errors(manifest.resource):
+        return SpecError(tuple(error.instance_path), jsontext.clip(error.message, 500))
+    if (size := altered.annotation_bytes(manifest)) > _MAX_ANNOTATION_BYTES:
+        cause = f"with the copy that kubectl apply adds, {size // 1024} KiB is over the limit of 256 KiB"
+        return SpecError(("metadata", "annotations"), cause)
+    return None
+
+
+class _Index:
+    """Spares holding every policy against every tool."""
+
+    def __init__(self, states: list[ToolState]) -> None:
+        self._all = states
+        self._by: defaultdict[tuple[str | None, ...], list[ToolState]] = defaultdict(list)
+        for state in states:
+            face = state.stable.face
+            self._by["group", face.group].append(state)
+            for label in face.labels.items():
+                self._by["label", *label].append(state)
+            for end in range(len(face.name) + 1):
+                self._by["prefix", face.name[:end]].append(state)
+
+    def candidates(self, selector: ToolSelector | None) -> list[ToolState]:
+        """At least the tools that it selects, some perhaps twice."""
+        if selector is None:
+            return self._all
+        clauses: list[Sequence[tuple[str, ...]]] = [
+            [("prefix", re.split(r"[*?[]", name)[0]) for name in selector.names or ()],
+            [("group", group) for group in selector.groups or ()],
+            *([("label", *label)] for label in (selector.match_labels or {}).items()),
+        ]
+        found = ([state for key in keys for state in self._by[key]] for keys in clauses if keys)
+        return min([self._all, *found], key=len)
+
+
+def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
+    """References between tools and policies that lead nowhere in these files."""
+    defined = [key for peer in peers for key in peer.seen]
+    policies = {name for kind, name in defined if kind == POLICY.name}
+    for state, manifest in folder.tools.values():
+        for index, name in enumerate(state.stable.face.required_policies):
+            if name not in policies:
+                cause = f'the ToolPolicy "{name}" is not in these files. The tool is unavailable until it is applied'
+                yield manifest, SpecError(("spec", "requiredPolicies", index), cause)
+    states = [state for peer in peers for state, _ in peer.tools.values()]
+    if len(states) < sum(kind == TOOL.name for kind, _ in defined):
+        return  # A faulty Tool may be the one that a policy is about.
+    tools = _Index(states)
+    for policy, manifest in folder.policies.values():
+        selected, unknown = coverage(policy, tools.candidates(policy.tools))
+        if not selected:
+            yield manifest, SpecError(("spec", "tools"), "selects no Tool in these files")
+        else:
+            yield from ((manifest, error) for error in unknown)
