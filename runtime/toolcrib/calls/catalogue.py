@@ -9,6 +9,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.result import denied, unavailable
 from toolcrib.executors.base import Executor
+from toolcrib.formats import names
 
 
 class Catalogue:
@@ -17,6 +18,8 @@ class Catalogue:
         self.executors = executors
         self._listeners: set[asyncio.Event] = set()
         self.observers: list[Callable[[], None]] = []
+        self._aliases: dict[str, str] = {}
+        self._aliased: Snapshot | None = None
 
     def swap(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -36,6 +39,21 @@ class Catalogue:
             yield
         finally:
             self._listeners.discard(event)
+
+    def resolve(self, name: object) -> str:
+        """The name of the tool that a model means, which it may know by an alias."""
+        if not isinstance(name, str):
+            return ""
+        if name in self._aliases:
+            return self._aliases[name]
+        if not names.is_alias(name):
+            return name
+        snapshot = self.snapshot
+        if self._aliased is not snapshot:
+            self._aliases = {names.alias(known): known for known in (*snapshot.tools, *snapshot.unreadable)}
+            self._aliased = snapshot
+        # The alias of a tool that is gone must not reach another that has taken it as a name.
+        return self._aliases.get(name, f"{name} (an alias)" if name in snapshot.tools else name)
 
     def find(self, name: str, caller: Caller) -> tuple[Tool, Version]:
         snapshot = self.snapshot

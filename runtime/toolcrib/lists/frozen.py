@@ -1,0 +1,37 @@
+"""JSON that many callers share. It is still a dict or a list to any serialiser, and every copy of it is plain."""
+
+from typing import Any, NoReturn
+
+from yaml.representer import SafeRepresenter
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError("this part of a tool's definition is shared, so it is read-only: change a copy.deepcopy() of it")
+
+
+class FrozenDict(dict[str, Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+class FrozenList(list[Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+
+# PyYAML goes by the exact type.
+SafeRepresenter.add_representer(FrozenDict, SafeRepresenter.represent_dict)
+SafeRepresenter.add_representer(FrozenList, SafeRepresenter.represent_list)
+
+
+def frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return FrozenDict({key: frozen(child) for key, child in value.items()})
+    return FrozenList(map(frozen, value)) if isinstance(value, list) else value
