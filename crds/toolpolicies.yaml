@@ -24,6 +24,12 @@ spec:
     - name: Action
       type: string
       jsonPath: .spec.rules[0].action
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Tools
+      type: integer
+      jsonPath: .status.selectedTools
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -117,6 +123,59 @@ spec:
                     description: Groups, of which the caller must be in one.
                 type: object
                 description: 'Every field given must match. Omitted: everyone.'
+              exceptCallers:
+                minProperties: 1
+                properties:
+                  agents:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Agent names.
+                  users:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: User names.
+                  tenants:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Tenant names.
+                  groups:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Groups, of which the caller must be in one.
+                  percent:
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                    description: 'A share of users: the same ones in every process, who stay in it when it grows.'
+                type: object
+                description: 'Callers that the policy leaves out. Every field given must match. Omitted: nobody.'
+              mode:
+                description: 'DryRun changes nothing, and records in the audit trail what it would have done. Default:
+                  `Enforce`.'
+                enum:
+                - Enforce
+                - DryRun
+                type: string
               rules:
                 description: The rules. Their order never matters.
                 items:
@@ -126,7 +185,34 @@ spec:
                       enum:
                       - Deny
                       - RequireApproval
+                      - RateLimit
+                      - Grant
                       type: string
+                    when:
+                      maxLength: 8192
+                      minLength: 1
+                      type: string
+                      description: 'CEL over `args`, `caller`, `tool` and `now`. Omitted: always.'
+                    opa:
+                      properties:
+                        url:
+                          description: A boolean in OPA's Data API, such as `http://opa:8181/v1/data/tools/deny`.
+                            True means that the rule applies.
+                          maxLength: 2048
+                          pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                          type: string
+                        timeout:
+                          description: 'With no answer by then, the rule fails closed. Default: `2s`.'
+                          maxLength: 32
+                          pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: duration(self) > duration('0s')
+                      required:
+                      - url
+                      type: object
+                      description: Asks an OPA server, in place of `when`.
                     message:
                       maxLength: 1024
                       minLength: 1
@@ -159,12 +245,56 @@ spec:
                       - message: 'a caller confirms alone: leave count out'
                         rule: '!has(self.by) || self.by != ''Caller'' || !has(self.count) || self.count == 1'
                       description: 'For RequireApproval: who approves. Default: one approver.'
+                    rateLimit:
+                      properties:
+                        calls:
+                          description: How many calls may start in any period.
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        per:
+                          description: The period.
+                          maxLength: 32
+                          pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: duration(self) > duration('0s')
+                        by:
+                          description: 'Who has a count of their own. Callers that lack the attribute share one.
+                            Default: `user`.'
+                          enum:
+                          - user
+                          - tenant
+                          - agent
+                          - tool
+                          type: string
+                      required:
+                      - calls
+                      - per
+                      type: object
+                      description: 'For RateLimit: how many calls, counted over all the tools that the policy selects.'
+                    permissions:
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 1000
+                      minItems: 1
+                      type: array
+                      description: 'For Grant: what the caller gains, toward the selected tools'' `requiredPermissions`.'
                   required:
                   - action
                   type: object
                   x-kubernetes-validations:
                   - message: approval goes with RequireApproval
                     rule: '!has(self.approval) || self.action == ''RequireApproval'''
+                  - message: RateLimit needs rateLimit, and no other action takes it
+                    rule: has(self.rateLimit) == (self.action == 'RateLimit')
+                  - message: Grant needs permissions, and no other action takes them
+                    rule: has(self.permissions) == (self.action == 'Grant')
+                  - message: give when or opa, not both
+                    rule: '!has(self.when) || !has(self.opa)'
                 maxItems: 100
                 minItems: 1
                 type: array
@@ -188,8 +318,8 @@ spec:
                     status:
                       description: Whether it holds.
                       enum:
-                      - 'True'
-                      - 'False'
+                      - "True"
+                      - "False"
                       - Unknown
                       type: string
                     reason:
@@ -214,6 +344,14 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              selectedTools:
+                type: integer
+                description: How many tools it selects.
+              warnings:
+                description: What is probably not as its author meant.
+                items:
+                  type: string
+                type: array
             type: object
             default:
               observedGeneration: -1

@@ -74,6 +74,14 @@ spec:
               enabled:
                 description: 'When false, the tool leaves every list and calls to it are denied. Default: `true`.'
                 type: boolean
+              requiredPermissions:
+                description: The caller needs all of these, from the host program or from a Grant.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 100
+                type: array
               requiredPolicies:
                 description: The tool is unavailable until these ToolPolicies are loaded.
                 items:
@@ -117,6 +125,9 @@ spec:
               parameters:
                 x-kubernetes-preserve-unknown-fields: true
                 description: A JSON Schema (draft 2020-12 or 7) for the arguments, as an object or as one JSON string.
+              returns:
+                x-kubernetes-preserve-unknown-fields: true
+                description: A JSON Schema for the result. A result that breaks it is an `error`.
               limits:
                 properties:
                   timeout:
@@ -343,8 +354,8 @@ spec:
                     status:
                       description: Whether it holds.
                       enum:
-                      - 'True'
-                      - 'False'
+                      - "True"
+                      - "False"
                       - Unknown
                       type: string
                     reason:

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -67,6 +68,11 @@ def corpus_tools():
                 description=definition.get("description") or definition["name"],
                 parameters=definition["inputSchema"],
             )
+
+
+def samples(page, language):
+    """The fenced blocks of one language in a page, such as `docs/tool.md`."""
+    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
 async def until(check, timeout=20):
@@ -222,6 +228,7 @@ class Space:
 
     @contextlib.asynccontextmanager
     async def connect(self, agent="bot", **options):
+        options.setdefault("redis_url", self.system.local.redis_url)
         async with Toolbox.connect(self.name, agent, self.agent_kubeconfig, **options) as box:
             yield with_echo(box)
 

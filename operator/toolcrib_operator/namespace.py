@@ -1,13 +1,16 @@
 """Turns one namespace's changes into jobs, and settles the status of its Tools and policies."""
 
+import asyncio
+
 from toolcrib.backends.mirror import Change
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind
+from toolcrib.state.coverage import coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
 from toolcrib_operator.approvals import Approvals
 from toolcrib_operator.policies import Policies
 from toolcrib_operator.scope import Condition, Scope, ready, stalled, waiting
-from toolcrib_operator.tools import Outcome, Tools
+from toolcrib_operator.tools import Outcome, Tools, identity
 
 
 class Namespace:
@@ -36,6 +39,8 @@ class Namespace:
         outcome = self.tools.decide(name)
         if before and (outcome.state is None or outcome.state.name != before.name):
             self._release(before.name)
+        if _selectable(before) != _selectable(outcome.state):
+            self._queue.add_after(0.2 + len(self.tools.states) / 1000, (self._recount, ""))
         if outcome.state:
             await self.tools.publish(map_name(outcome.state.name))
         if resource:
@@ -83,11 +88,28 @@ class Namespace:
             await self.policies.publish()
             if self._scope.get(POLICY, name) is not resource:
                 return  # It changed meanwhile, and is queued again.
-            problem = self.policies.problem(resource)
+            policy = self.policies.compiled[name]
+            selected, unknown = coverage(policy, self.tools.states.values())
+            warnings = [("UnknownArgument", str(error)) for error in unknown[:20]]
+            if not self._scope.settings.redis_url and any(rule.counter for rule in policy.rules):
+                warnings.append(("NoRedis", "There is no Redis, so each process counts its rate limits alone"))
             conditions = ready("Published", "The policy is published.")
-            if problem:
+            if problem := self.policies.problem(resource):
                 conditions = stalled("InvalidSpec", f"{problem}. It fails closed until this is fixed.")
-            await self._scope.report(POLICY, resource, conditions)
+            elif warnings:
+                conditions = ready(warnings[0][0], f"{warnings[0][1]}.")
+            texts = [text for _, text in warnings]
+            await self._scope.report(POLICY, resource, conditions, selectedTools=selected, warnings=texts)
+
+    async def _recount(self, _: str) -> None:
+        """One policy at a time, with room between them for the jobs that agents are waiting on."""
+        for name in list(self.policies.compiled):
+            self._queue.add_after(0.005, (self._report_policy, name))
+            await asyncio.sleep(len(self.tools.states) / 100_000)
+
+
+def _selectable(state: ToolState | None) -> object:
+    return state and (identity(state), [release.argument_names for release in state.releases])
 
 
 def _required(state: ToolState) -> set[str]:

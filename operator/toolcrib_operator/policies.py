@@ -6,7 +6,8 @@ import time
 from toolcrib.backends.mirror import Change, version_of
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import CONFIG_MAP, POLICY
+from toolcrib.resources.base import STOP_LABEL
+from toolcrib.resources.kinds import CONFIG_MAP, POLICY, labels_of
 from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import check_size
 from toolcrib.state.format import POLICIES, encode_policies, policy_record
@@ -18,6 +19,8 @@ class Policies:
         self._scope = scope
         self.compiled: dict[str, Policy] = {}
         self.too_large: set[str] = set()
+        self._stops: set[str] = set()
+        """These stay out of the state: Toolboxes watch them directly, so `enable` needs no operator either."""
         self._encoded: Json | None = None
         self._listed_at = 0.0
         self._lock = asyncio.Lock()
@@ -25,10 +28,11 @@ class Policies:
     def note(self, change: Change) -> bool:
         """Takes in a change, and says whether it is more than one of status."""
         name = change.latest["metadata"]["name"]
-        old = self.compiled.get(name)
+        old, was_stop = self.compiled.get(name), name in self._stops
+        (self._stops.add if change.new and STOP_LABEL in labels_of(change.new) else self._stops.discard)(name)
         if change.new is None:
             self.compiled.pop(name, None)
-        elif old and old.record == policy_record(change.new):
+        elif old and old.record == policy_record(change.new) and was_stop == (name in self._stops):
             return False
         else:
             self.compiled[name] = Policy(policy_record(change.new))
@@ -53,7 +57,8 @@ class Policies:
                 await self._catch_up()
                 self._listed_at = started
             if self._encoded is None:
-                self._encoded, self.too_large = encode_policies([p.record for p in self.compiled.values()])
+                records = [policy.record for name, policy in self.compiled.items() if name not in self._stops]
+                self._encoded, self.too_large = encode_policies(records)
             await self._scope.publish(CONFIG_MAP, self._encoded)
 
     async def _catch_up(self) -> None:

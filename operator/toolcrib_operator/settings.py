@@ -1,6 +1,10 @@
 """The options of `toolcrib operator`."""
 
-from pydantic import BaseModel
+import os
+
+from pydantic import BaseModel, Field
+
+from toolcrib.backends.fleet import REDIS_URL
 
 
 class Settings(BaseModel):
@@ -10,3 +14,4 @@ class Settings(BaseModel):
     """Empty: all."""
     retention: float = 24 * 3600
     """Seconds for which a finished approval is kept."""
+    redis_url: str = Field(default_factory=lambda: os.environ.get(REDIS_URL, ""), repr=False)

@@ -6,16 +6,18 @@ import functools
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from toolcrib.approvals.desk import Desk
 from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
 from toolcrib.backends.cluster import Cluster
+from toolcrib.backends.fleet import Fleet
 from toolcrib.backends.secrets import Secrets, WatchedSecrets
 from toolcrib.calls.call import Call
 from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.path import CallPath
 from toolcrib.calls.paused import PausedCalls
+from toolcrib.calls.rates import Rates
 from toolcrib.calls.turns import Turns
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
@@ -26,6 +28,8 @@ from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.outbound import Outbound
+from toolcrib.formats.providers import Format
+from toolcrib.lists.lists import Lists
 from toolcrib.sources.cluster import ClusterSource
 from toolcrib.sources.files import FileSource
 
@@ -38,19 +42,29 @@ _NOBODY = Caller()
 class Toolbox:
     """Open one with `Toolbox.connect` or `Toolbox.from_files`, and share it across an event loop."""
 
-    def __init__(self, agent: str | None, secrets: Secrets, approvals: Store, background: Background) -> None:
-        self.agent = agent
+    def __init__(
+        self,
+        agent: str | None,
+        secrets: Secrets,
+        approvals: Store,
+        background: Background,
+        fleet: Fleet | None = None,
+        namespace: str = "",
+    ) -> None:
+        self.agent, self.namespace = agent, namespace
+        self._fleet = fleet
         self._background = background
         self._builtins = Builtins()
-        outbound = Outbound()
+        self._outbound = outbound = Outbound()
         inline = InlineTools(outbound, secrets)
         self.sandbox = inline.loader.counters
         self.catalogue = Catalogue({"builtin": self._builtins, "http": HttpTools(outbound, secrets), "python": inline})
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
+        self._lists = Lists(self.catalogue)
         self.desk = Desk(approvals, background)
         turns = Turns()
         self._paused = PausedCalls(self.desk, turns)
-        self._path = CallPath(turns, self._paused)
+        self._path = CallPath(turns, Rates(fleet, namespace), self._paused)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -61,16 +75,18 @@ class Toolbox:
         kubeconfig: PathLike | None = None,
         *,
         context: str | None = None,
+        redis_url: str | None = None,
         patience: float = 30,
     ) -> AsyncIterator[Self]:
-        """Follows a namespace: by default the pod's, or the kubeconfig's.
+        """Follows a namespace: by default the pod's, or the kubeconfig's. `redis_url` defaults to $TOOLCRIB_REDIS_URL.
 
         Raises ToolcribError if the API server refuses, or stays out of reach for `patience` seconds.
         """
         async with Cluster(kubeconfig, context, namespace) as cluster:
             background = Background()
             secrets = WatchedSecrets(cluster, background)
-            async with contextlib.aclosing(cls(agent, secrets, ClusterStore(cluster, background), background)) as box:
+            store, fleet = ClusterStore(cluster, background), Fleet.configured(redis_url)
+            async with contextlib.aclosing(cls(agent, secrets, store, background, fleet, cluster.namespace)) as box:
                 await ClusterSource(cluster, secrets, box.catalogue).start(background, patience)
                 yield box
 
@@ -87,6 +103,9 @@ class Toolbox:
         await self._background.aclose()
         for executor in self.catalogue.executors.values():
             await executor.close()
+        await self._outbound.close()
+        if self._fleet:
+            await self._fleet.aclose()
 
     def register(self, function: Function, name: str | None = None) -> Function:
         """Offers a function to the Tools that name it. Nothing is callable without a Tool."""
@@ -98,29 +117,41 @@ class Toolbox:
         """The caller as policies see it."""
         return _with_agent(caller or _NOBODY, self.agent)
 
-    def tools(self, caller: Caller | None = None, format: Literal["mcp"] = "mcp") -> list[Json]:
-        """The tools that this caller may use."""
-        return [
-            {"name": tool.name, "description": version.release.definition.description}
-            | {"inputSchema": version.release.definition.parameters}
-            for tool, version in self.catalogue.offered(self.identify(caller))
-        ]
+    def tools(
+        self,
+        caller: Caller | None = None,
+        format: Format = "openai",
+        *,
+        group: str | None = None,
+        permission: str | None = None,
+        query: str | None = None,
+        limit: int | None = None,
+        strict: bool = False,
+    ) -> list[Json]:
+        """The tools that this caller may use, as the provider takes them."""
+        return self._lists.tools(
+            self.identify(caller), format, group=group, permission=permission, query=query, limit=limit, strict=strict
+        )
+
+    def begin(self, name: str, arguments: Any, caller: Caller | None) -> Call:
+        """A call that has not yet been judged or run."""
+        return Call(self.catalogue, self._outbound, self.catalogue.resolve(name), arguments, self.identify(caller))
 
     async def call(
         self, name: str, arguments: str | Json | None = None, caller: Caller | None = None, *, wait: float = 0
     ) -> Result:
         """Never raises for what a model or a tool did. Waits up to `wait` seconds for an approval."""
-        call = Call(self.catalogue, name, arguments, self.identify(caller))
+        call = self.begin(name, arguments, caller)
         return await self._path.conclude(call, self._path.run(call, wait))
 
     async def resume(self, approval: str, caller: Caller | None = None, *, wait: float = 0) -> Result:
         """Runs a pending call if it is approved within `wait` seconds. Only its own caller can."""
-        call = Call(self.catalogue, "", None, self.identify(caller))
+        call = self.begin("", None, caller)
         return await self._path.conclude(call, self._paused.resume(call, approval, wait))
 
     async def confirm(self, approval: str, caller: Caller | None = None, *, approve: bool) -> Result:
         """Gives the user's answer to a call that needs `by: Caller`, and returns the call's result."""
-        call = Call(self.catalogue, "", None, self.identify(caller))
+        call = self.begin("", None, caller)
         return await self._path.conclude(call, self._paused.resume(call, approval, 0, approve is True))
 
     async def cancel_pending(self, caller: Caller | None = None) -> list[str]:

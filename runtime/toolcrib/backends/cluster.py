@@ -154,10 +154,10 @@ class Cluster:
     async def patch(self, kind: Kind, name: str, change: Json, namespace: str | None = None) -> Json:
         return await self.request("PATCH", self._path(kind, name, namespace), change)
 
-    async def delete(self, kind: Kind, resource: Json) -> None:
-        """Fails with 409 if the resource has changed since it was read."""
-        metadata = resource["metadata"]
-        options = {"preconditions": {"resourceVersion": metadata["resourceVersion"]}}
+    async def delete(self, kind: Kind, resource: Json, *, as_read: bool = True) -> None:
+        """With `as_read`, fails with 409 if the resource has changed since it was read."""
+        metadata, same = resource["metadata"], "resourceVersion" if as_read else "uid"
+        options = {"preconditions": {same: metadata[same]}}
         with ClusterError.ignoring(404):
             await self.request("DELETE", self._path(kind, metadata["name"], metadata["namespace"]), options)
 

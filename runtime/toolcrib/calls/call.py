@@ -1,15 +1,20 @@
 """One call, and what is learned about it on the way."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from toolcrib.calls import opa
 from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.snapshot import Snapshot, Tool, Version
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, unavailable
-from toolcrib.rules.decide import Verdict
+from toolcrib.executors.outbound import Outbound
+from toolcrib.rules.condition import Outcome, caller_facts
+from toolcrib.rules.decide import Access, Verdict, applies
+from toolcrib.rules.policy import BoundRule
 from toolcrib.state.format import Release
 
 
@@ -23,16 +28,20 @@ class Call:
     approvers: Sequence[str] = ()
     pinned: tuple[str, str] | None = None
     """The only Tool and revision that may run, because an approval is for them."""
+    charged = False
+    would_limit: Sequence[BoundRule] = ()
     straggler: Future[Any] | None = None
     arguments: Json
     judged_in: Snapshot
+    _answers: Mapping[BoundRule, Outcome] = {}
 
-    def __init__(self, catalogue: Catalogue, name: str, sent: Any, caller: Caller) -> None:
+    def __init__(self, catalogue: Catalogue, outbound: Outbound, name: str, sent: Any, caller: Caller) -> None:
         self.catalogue = catalogue
+        self._outbound = outbound
         self.name = name
         self.sent = sent
         self.caller = caller
-        self.secrets: list[str] = []
+        self.secrets: list[Any] = []
 
     @property
     def release(self) -> Release:
@@ -52,15 +61,55 @@ class Call:
 
     async def admit(self) -> None:
         """Raises Halt unless the call may go on. Returns only with a judgement that is still current."""
-        self.judged_in = snapshot = self.catalogue.snapshot
-        self.tool, self.version = tool, version = self.catalogue.find(self.name, self.caller)
-        self._accept(snapshot.policies.verdict(snapshot.policies.access(tool), self.caller))
+        while True:
+            self.judged_in = self.catalogue.snapshot
+            self.tool, self.version = tool, version = self.catalogue.find(self.name, self.caller)
+            access = self._judge_caller(tool)
+            self._check_version(tool, version)
+            self.arguments = version.parameters.accept(self.sent)
+            if not self.verdict.open:
+                return None
+            if remote := [rule for rule in self.verdict.open if rule.spec.opa]:
+                answers = await asyncio.gather(*(self._ask(rule, tool) for rule in remote))
+                self._answers = dict(zip(remote, answers, strict=True))
+            if not self.stale:
+                return self._judge_arguments(tool, access)
+
+    def proceed(self) -> None:
+        if self.stale:
+            tool, _ = self.catalogue.find(self.name, self.caller)
+            needed = self.verdict.need
+            self._judge_arguments(tool, self._judge_caller(tool))
+            if self.verdict.need not in (None, needed):
+                raise unavailable("policy_changed", "The policy changed just before the call could start.")
+
+    def _check_version(self, tool: Tool, version: Version) -> None:
         if self.pinned and self.pinned != (tool.state.resource, version.revision):
             text = "The tool has changed since approval was asked for, so that approval is void. The call did not run."
             raise Halt("denied", "revision_changed", f"{text} Call it afresh if it is still wanted.")
         if obstacle := self.catalogue.obstacle(version):
             raise unavailable("not_runnable", f'"{self.name}" {obstacle}')
-        self.arguments = version.parameters.accept(self.sent)
+
+    def _judge_caller(self, tool: Tool) -> Access:
+        policies = self.catalogue.snapshot.policies
+        access = policies.access(tool)
+        self._accept(policies.verdict(access, self.caller))
+        return access
+
+    def _judge_arguments(self, tool: Tool, access: Access) -> None:
+        def test(rule: BoundRule) -> Outcome:
+            if not rule.when:
+                return self._answers.get(rule, "it changed while the call was waiting")
+            if len(tool.facts) == 1:
+                return rule.when.test(self.arguments, self.caller, tool.facts[0])
+            return _strictest(rule, [rule.when.test(self.arguments, self.caller, facts) for facts in tool.facts])
+
+        self._accept(access.complete(self.verdict, self.caller, test))
+
+    async def _ask(self, rule: BoundRule, tool: Tool) -> Outcome:
+        assert rule.spec.opa
+        about = {"args": self.arguments, "caller": caller_facts(self.caller)}
+        return _strictest(rule, [await opa.ask(self._outbound, rule.spec.opa, about | {"tool": f}) for f in tool.facts])
 
     def _accept(self, verdict: Verdict) -> None:
         self.verdict = verdict
@@ -69,9 +118,7 @@ class Call:
             raise verdict.bar.halt(self.name)
         self.rule = verdict.need.rule if verdict.need else None
 
-    def proceed(self) -> None:
-        if self.stale:
-            tool, _ = self.catalogue.find(self.name, self.caller)
-            policies = self.catalogue.snapshot.policies
-            if (verdict := policies.verdict(policies.access(tool), self.caller)).bar:
-                self._accept(verdict)
+
+def _strictest(rule: BoundRule, outcomes: list[Outcome]) -> Outcome:
+    """One outcome for all the specs in play."""
+    return (min if rule.action == "Grant" else max)(outcomes, key=lambda outcome: applies(rule, outcome))

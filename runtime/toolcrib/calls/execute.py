@@ -5,7 +5,7 @@ import logging
 import traceback
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from toolcrib.calls.call import Call
 from toolcrib.core.masking import scrub
@@ -20,7 +20,10 @@ async def execute(call: Call) -> Result:
     try:
         async with asyncio.timeout(version.timeout) as deadline:
             value = await call.catalogue.executors[version.implementation].run(call)
-        return Result("ok", "ok", _text(value, version.max_output), value)
+        text = _text(value, version.max_output)
+        if version.returns and (faults := version.returns.faults(value if type(value) is str else from_json(text))):
+            raise failed("result", f"The tool ran, but its result does not fit its schema: {faults}")
+        return Result("ok", "ok", text, value)
     except Halt as halt:
         return halt.result
     except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -1,12 +1,12 @@
 """The call path. The library, every integration and the gateway come through here."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.execute import execute
 from toolcrib.calls.paused import PausedCalls
+from toolcrib.calls.rates import Rates
 from toolcrib.calls.turns import Turns
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ClusterError
@@ -18,13 +18,15 @@ _MAX_FAILURE_TEXT = 4000
 
 
 class CallPath:
-    def __init__(self, turns: Turns, paused: PausedCalls) -> None:
-        self._turns, self._paused = turns, paused
+    def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls) -> None:
+        self._turns, self._rates, self._paused = turns, rates, paused
 
     async def run(self, call: Call, wait: float) -> Result:
         await call.admit()
         assert call.version
         if not call.verdict.need:
+            if call.verdict.limits:
+                await self._rates.charge(call)
             await self._turns.take(call.name, call.version)
             try:
                 if call.stale:  # Something changed while the call was waiting.
@@ -33,7 +35,7 @@ class CallPath:
                     return await execute(call)
             finally:
                 self._turns.give_back(call.name, call.straggler)
-        return await self._paused.request(call, wait, lambda: asyncio.sleep(0))
+        return await self._paused.request(call, wait, lambda: self._rates.charge(call))
 
     async def conclude(self, call: Call, work: Awaitable[Result]) -> Result:
         """Gives the call its one result, however `work` ends."""

@@ -33,6 +33,11 @@ class Version:
         assert isinstance(self.release.definition.parameters, dict)
         return Schema(self.release.definition.parameters)
 
+    @functools.cached_property
+    def returns(self) -> Schema | None:
+        schema = self.release.definition.returns
+        return Schema(schema) if isinstance(schema, dict) else None
+
 
 class Tool:
     def __init__(self, state: ToolState) -> None:
@@ -40,10 +45,18 @@ class Tool:
         self.name = state.name
         self.faces = state.faces
         self.versions = [Version(release) for release in state.releases]
+        self.by_caller = False
+        """Whether callers may be given different versions."""
         self.access_under: tuple[Policies, Access] | None = None
 
     def version_for(self, caller: Caller) -> Version | None:
         return self.versions[0]
+
+    @functools.cached_property
+    def facts(self) -> list[Json]:
+        """What rules see as `tool`, for each spec in play that differs."""
+        each = ({"name": face.name, "group": face.group or "", "labels": face.labels} for face in self.faces)
+        return list({jsontext.canonical(facts): facts for facts in each}.values())
 
     @functools.cached_property
     def restrictions(self) -> str:
@@ -64,12 +77,8 @@ class Policies:
     def access(self, tool: Tool) -> Access:
         if tool.access_under is None or tool.access_under[0] is not self:
             selecting = tuple(
-                dict.fromkeys(
-                    policy
-                    for policy in self.all
-                    for face in tool.faces
-                    if policy.selects(face.name, face.group, face.labels)
-                )
+                tuple(policy for policy in self.all if policy.selects(face.name, face.group, face.labels))
+                for face in tool.faces
             )
             key = tool.restrictions, selecting
             if key not in self._accesses:

@@ -1,17 +1,33 @@
 """The table of commands."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
-from toolcrib.cli import local, operator
+from toolcrib.cli import files, local, operator, stops, tools
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.masking import printable
 
-COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Run": [local.up, local.down, operator.operator],
-}
+COMMANDS: list[Callable[..., Any]] = [
+    *(local.up, local.down, operator.operator),
+    *(files.lint, files.export, tools.list_, tools.call, tools.explain),
+    *(stops.disable, stops.enable),
+]
+
+
+def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        import uvloop
+
+        uvloop.run(command(**options))
+
+    return run if inspect.iscoroutinefunction(command) else command
+
 
 app = typer.Typer(
     help="Live tools, rules and approvals for AI agents.",
@@ -21,9 +37,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in COMMANDS.values():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"))(command)
+for command in COMMANDS:
+    app.command(command.__name__.rstrip("_"))(_blocking(command))
 
 
 def main() -> None:

@@ -41,5 +41,9 @@ class ClusterError(ToolcribError):
                 raise
 
 
+class FleetError(ToolcribError):
+    """Redis cannot be used just now."""
+
+
 def dotted(path: tuple[str | int, ...]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")

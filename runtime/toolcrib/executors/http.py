@@ -44,7 +44,7 @@ class HttpTools:
         return text
 
     async def close(self) -> None:
-        await self._outbound.close()
+        return None
 
 
 def text_of(response: aiohttp.ClientResponse, body: bytes) -> str:

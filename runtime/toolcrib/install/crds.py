@@ -108,7 +108,12 @@ def definitions() -> list[Json]:
         _column("Version", ".spec.version", wide=True),
         *_READY,
     ]
-    policy_columns = [_column("Action", ".spec.rules[0].action"), *_READY]
+    policy_columns = [
+        _column("Action", ".spec.rules[0].action"),
+        _column("Mode", ".spec.mode"),
+        _column("Tools", ".status.selectedTools", "integer"),
+        *_READY,
+    ]
     approval_columns = [
         _column("Tool", ".spec.tool"),
         _column("Agent", ".spec.caller.agent"),

@@ -9,7 +9,7 @@ from pathlib import Path
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 
-CONTROL_PLANE = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd")
+CONTROL_PLANE = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "redis-server")
 
 
 async def installed(packages: tuple[str, ...] = CONTROL_PLANE) -> Path:

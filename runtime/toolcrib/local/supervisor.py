@@ -29,7 +29,7 @@ async def supervise(folder: Path, paths: list[Path]) -> None:
     assert task
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    print("Starting a local Kubernetes API server and the operator", flush=True)
+    print("Starting a local Kubernetes API server, Redis and the operator", flush=True)
     with contextlib.suppress(asyncio.CancelledError):
         async with LocalSystem.running(folder) as system:
             system.home.write("data/supervisor.json", json.dumps({os.getpid(): psutil.Process().create_time()}))

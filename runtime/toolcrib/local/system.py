@@ -13,6 +13,7 @@ from typing import Self
 from toolcrib import install
 from toolcrib.approvals.store import GUARD
 from toolcrib.backends.cluster import Cluster
+from toolcrib.backends.fleet import REDIS_URL
 from toolcrib.backends.mirror import Mirror
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError, ToolcribError
@@ -47,6 +48,7 @@ class LocalSystem:
             end_recorded(home.path / "data/children.json")
             system, background = cls(home, await programs.installed()), Background()
             try:
+                system._start_redis()
                 await system._start_api_server()
                 async with Cluster(system.kubeconfig) as cluster, contextlib.aclosing(background):
                     await system.processes.until("the API server", lambda: _serving(cluster))
@@ -108,9 +110,18 @@ class LocalSystem:
         home = self.home
         await self.processes.until("the admission policies", lambda: _guarded(cluster))
         toolcrib = (sys.executable, "-m", "toolcrib")
-        self.processes.start("operator", *toolcrib, "operator", f"--kubeconfig={home.path / 'operator.kubeconfig'}")
+        shared = {REDIS_URL: self.redis_url}
+        kubeconfig = f"--kubeconfig={home.path / 'operator.kubeconfig'}"
+        self.processes.start("operator", *toolcrib, "operator", kubeconfig, **shared)
         folders = shlex.quote(f"{home.path / 'bin'}:{Path(sys.executable).parent}")
-        home.write("env", f'export KUBECONFIG={shlex.quote(str(self.kubeconfig))}\nexport PATH={folders}:"$PATH"\n')
+        exports = (f"export {k}={shlex.quote(v)}\n" for k, v in (shared | {"KUBECONFIG": str(self.kubeconfig)}).items())
+        home.write("env", f'{"".join(exports)}export PATH={folders}:"$PATH"\n')
+
+    def _start_redis(self) -> None:
+        port, password = self.home.port("redis"), self.home.secret("redis")
+        settings = self.home.write("data/redis.conf", f"bind 127.0.0.1\nport {port}\nrequirepass {password}\n")
+        self.processes.start("redis", self._programs / "redis-server", settings)
+        self.redis_url = f"redis://:{password}@127.0.0.1:{port}"
 
     async def kubectl(self, *arguments: str, stdin: str = "") -> str:
         pipe = asyncio.subprocess.PIPE

@@ -85,6 +85,8 @@ class Controls(Model):
     """A group that policies can select."""
     enabled: bool = True
     """When false, the tool leaves every list and calls to it are denied."""
+    required_permissions: list[Word] = Field(default=[], max_length=100)
+    """The caller needs all of these, from the host program or from a Grant."""
     required_policies: list[ObjectName] = Field(default=[], max_length=100)
     """The tool is unavailable until these ToolPolicies are loaded."""
     approval: Approval | None = None
@@ -98,6 +100,8 @@ class Definition(Model):
     """What the tool does, for the model."""
     parameters: ObjectOrJson | None = None
     """A JSON Schema (draft 2020-12 or 7) for the arguments, as an object or as one JSON string."""
+    returns: ObjectOrJson | None = None
+    """A JSON Schema for the result. A result that breaks it is an `error`."""
     limits: Limits = Limits()
     """Bounds on each call."""
     builtin: Builtin | None = None

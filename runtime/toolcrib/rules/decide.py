@@ -1,6 +1,6 @@
 """What the policies make of one caller's use of one tool. The order of policies and rules never matters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -8,6 +8,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.result import Halt, denied, unavailable
 from toolcrib.resources.base import seconds
 from toolcrib.resources.tool import Approval, Controls
+from toolcrib.rules.condition import Outcome
 from toolcrib.rules.policy import BoundRule, Policy
 
 
@@ -37,7 +38,18 @@ class Bar(NamedTuple):
 class Verdict:
     bar: Bar | None = None
     need: Need | None = None
-    fired: list[BoundRule] = field(default_factory=list)
+    outcomes: dict[BoundRule, Outcome] = field(default_factory=dict)
+    """The rules that cover this caller and have been tested."""
+    open: Sequence[BoundRule] = ()
+    """Those that depend on the call itself."""
+    limits: Sequence[BoundRule] = ()
+    dry_run: Sequence[BoundRule] = ()
+    """What policies in DryRun would have done, rate limits apart."""
+
+
+def applies(rule: BoundRule, outcome: Outcome) -> bool:
+    """Failure closes: a rule that cannot be tested restricts, and does not grant."""
+    return outcome is True or (outcome is not False and rule.action != "Grant")
 
 
 def _need(approval: Approval, why: str, rule: str) -> Need:
@@ -54,19 +66,26 @@ def _strictest(needs: Iterable[Need | None]) -> Need | None:
     )
 
 
-def _sentence(rule: BoundRule) -> str:
+def sentence(rule: BoundRule, outcome: Outcome = True) -> str:
     message = (rule.spec.message or "").strip()
-    return f'policy "{rule.policy}"' + (f": {message.removesuffix('.')}." if message else ".")
+    said = f'policy "{rule.policy}"' + (f": {message.removesuffix('.')}." if message else ".")
+    return said if outcome is True else f"{said} Its rule could not be evaluated ({outcome}), so it fails closed."
 
 
 class Access:
-    """The restrictions on a tool and the policies that select it. Tools that are alike share one."""
+    """Each spec in play for a tool, with the policies that select it. Tools that are alike share one."""
 
-    def __init__(self, controls: Sequence[Controls], policies: Sequence[Policy], loaded: set[str]) -> None:
-        self.policies = policies
+    def __init__(self, controls: Sequence[Controls], selecting: Sequence[Sequence[Policy]], loaded: set[str]) -> None:
+        self.policies = list(dict.fromkeys(policy for policies in selecting for policy in policies))
         self.bar = self._bar(controls, loaded)
         asks = (control.approval for control in controls if control.approval)
         self.need = _strictest(_need(ask, "Required by the Tool.", "spec.approval") for ask in asks)
+        # A Grant that selects only an edited spec must not open the revision that is still being served.
+        self._required = [
+            (set(control.required_permissions), {policy.name for policy in policies})
+            for control, policies in zip(controls, selecting, strict=True)
+            if control.required_permissions
+        ]
 
     def _bar(self, controls: Sequence[Controls], loaded: set[str]) -> Bar | None:
         if not all(control.enabled for control in controls):
@@ -81,15 +100,59 @@ class Access:
         return None
 
     def verdict(self, caller: Caller) -> Verdict:
+        """All that can be told without the call. A bar here also hides the tool."""
         if self.bar:
             return Verdict(self.bar)
-        fired = [rule for policy in self.policies for rule in policy.rules_for(caller)]
-        for rule in fired:
-            if rule.action == "Deny":
-                return Verdict(Bar("denied", "policy", f"is denied by {_sentence(rule)}", rule.id), fired=fired)
+        outcomes: dict[BoundRule, Outcome] = {}
+        waiting = []
+        for rule in (rule for policy in self.policies for rule in policy.rules_for(caller)):
+            if rule.action == "Grant" and not self._required:
+                continue
+            if not rule.conditional:
+                outcomes[rule] = True
+            elif rule.action == "Grant" and rule.when and rule.when.variables <= {"caller"}:
+                outcomes[rule] = rule.when.test({}, caller, {})
+            else:
+                waiting.append(rule)
+        return self._weigh(caller, outcomes, waiting)
+
+    def complete(self, partial: Verdict, caller: Caller, test: Callable[[BoundRule], Outcome]) -> Verdict:
+        """The verdict on one call. Rules that do not hold are left out of it."""
+        held = {rule: outcome for rule in partial.open if (outcome := test(rule)) is not False}
+        return self._weigh(caller, partial.outcomes | held, ()) if held or self._required else partial
+
+    def _weigh(self, caller: Caller, outcomes: dict[BoundRule, Outcome], waiting: Sequence[BoundRule]) -> Verdict:
+        fired = sorted((rule for rule in outcomes if applies(rule, outcomes[rule])), key=lambda rule: rule.id)
+        enforced = [rule for rule in fired if rule.enforced]
         needs = (
-            _need(rule.spec.approval or Approval(), f"Required by {_sentence(rule)}", rule.id)
-            for rule in fired
+            _need(rule.spec.approval or Approval(), f"Required by {sentence(rule, outcomes[rule])}", rule.id)
+            for rule in enforced
             if rule.action == "RequireApproval"
         )
-        return Verdict(need=_strictest([self.need, *needs]), fired=fired)
+        bar = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
+        limits = [rule for rule in fired if rule.action == "RateLimit"]
+        dry_run = [rule for rule in fired if not rule.enforced and rule.action != "RateLimit"]
+        return Verdict(bar, None if bar else _strictest([self.need, *needs]), outcomes, waiting, limits, dry_run)
+
+    def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
+        missing: set[str] = set()
+        for required, grantors in self._required:
+            granted = (rule.spec.permissions or () for rule in rules if rule.enforced and rule.policy in grantors)
+            missing |= required.difference(caller.permissions, *granted)
+        if not missing:
+            return None
+        why = f"needs a permission that this caller lacks: {', '.join(sorted(missing))}."
+        for rule, outcome in outcomes.items():
+            if isinstance(outcome, str) and missing.intersection(rule.spec.permissions or ()):
+                why += f" It is not granted by {sentence(rule, outcome)}"
+        return Bar("denied", "permission", why, "spec.requiredPermissions")
+
+
+def _denial(enforced: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
+    denials = (rule for rule in enforced if rule.action == "Deny")
+    rule = min(denials, key=lambda rule: outcomes[rule] is not True, default=None)
+    if rule is None:
+        return None
+    subject = "is denied, for this call," if rule.conditional else "is denied"
+    reason = "policy" if outcomes[rule] is True else "rule_error"
+    return Bar("denied", reason, f"{subject} by {sentence(rule, outcomes[rule])}", rule.id)

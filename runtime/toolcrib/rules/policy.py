@@ -1,19 +1,27 @@
 """One ToolPolicy, ready to be applied."""
 
+from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.policy import Rule, ToolPolicySpec, ToolSelector
+from toolcrib.rules.condition import Condition
 
 
 class BoundRule:
     """A rule that knows which policy it is in."""
 
-    def __init__(self, policy: str, index: int, rule: Rule) -> None:
+    def __init__(self, policy: str, index: int, rule: Rule, *, enforced: bool) -> None:
         self.id = f"{policy}/rules[{index}]"
         self.policy = policy
         self.spec = rule
         self.action = rule.action
+        self.enforced = enforced
+        self.when = Condition(rule.when) if rule.when else None
+        self.conditional = bool(rule.when or rule.opa)
+        limit, asks = rule.rate_limit, rule.opa.url if rule.opa else rule.when
+        self.counter = limit and f"{policy}:{jsontext.digest([limit.by, limit.per, asks, enforced], 8)}"
+        """Names a rate limit's counts. They outlive a reordering of the rules, and a change of `calls`."""
 
 
 class Policy:
@@ -28,18 +36,26 @@ class Policy:
         except SpecError as problem:
             self.problem = problem
             self.tools = _salvaged_selector(record["spec"])
-        else:
-            self.tools = self.spec.tools
-            self.rules = [BoundRule(self.name, index, rule) for index, rule in enumerate(self.spec.rules)]
+            return
+        self.tools = self.spec.tools
+        for index, rule in enumerate(self.spec.rules):
+            self.rules.append(bound := BoundRule(self.name, index, rule, enforced=self.spec.mode == "Enforce"))
+            if bound.when and bound.when.problem and not self.problem:
+                self.problem = SpecError(("spec", "rules", index, "when"), bound.when.problem)
 
     def selects(self, name: str, group: str | None, labels: dict[str, str]) -> bool:
         return self.tools is None or self.tools.selects(name, group, labels)
 
     def rules_for(self, caller: Caller) -> list[BoundRule]:
+        restricted, granted = self._covers(caller, in_doubt=True), self._covers(caller, in_doubt=False)
+        return [rule for rule in self.rules if (granted if rule.action == "Grant" else restricted)]
+
+    def _covers(self, caller: Caller, *, in_doubt: bool) -> bool:
         assert self.spec
-        if self.spec.callers and not self.spec.callers.selects(caller, if_lacking=True):
-            return []
-        return self.rules
+        chosen, excepted = self.spec.callers, self.spec.except_callers
+        if chosen and not chosen.selects(caller, if_lacking=in_doubt):
+            return False
+        return not (excepted and excepted.excepts(caller, self.name, if_lacking=not in_doubt))
 
 
 def _salvaged_selector(spec: Json) -> ToolSelector | None:

@@ -1,6 +1,7 @@
 """Keeps a catalogue current with one namespace's state ConfigMaps."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Iterable
 
@@ -12,10 +13,19 @@ from toolcrib.calls.snapshot import NOT_LOADED, Policies, Snapshot
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import CONFIG_MAP, labels_of
+from toolcrib.resources.base import STOP_LABEL
+from toolcrib.resources.kinds import CONFIG_MAP, POLICY, labels_of
 from toolcrib.rules.decide import Bar
 from toolcrib.rules.policy import Policy
-from toolcrib.state.format import POLICIES, STATE_LABEL, ToolState, Unreadable, decode_policies, decode_tool
+from toolcrib.state.format import (
+    POLICIES,
+    STATE_LABEL,
+    ToolState,
+    Unreadable,
+    decode_policies,
+    decode_tool,
+    policy_record,
+)
 
 log = logging.getLogger("toolcrib")
 
@@ -24,7 +34,10 @@ class ClusterSource:
     def __init__(self, cluster: Cluster, secrets: WatchedSecrets, catalogue: Catalogue) -> None:
         self._secrets, self._catalogue = secrets, catalogue
         self._records: list[Json] | Unreadable | None = None
-        self._mirrors = [Mirror(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)]
+        # Stops do not pass through the operator, so that they work without it. They load before any tool does.
+        self._stops = Mirror(cluster, POLICY, cluster.namespace, self._on_stops, labelSelector=STOP_LABEL)
+        state = Mirror(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)
+        self._mirrors = [self._stops, state]
 
     async def start(self, background: Background, patience: float) -> None:
         give_up = asyncio.get_running_loop().time() + patience
@@ -38,6 +51,10 @@ class ClusterSource:
                         raise
                     await asyncio.sleep(0.5)
             background.start(mirror.follow())
+
+    def _on_stops(self, changes: list[Change]) -> None:
+        if any((old and policy_record(old)) != (new and policy_record(new)) for old, new in changes):
+            self._catalogue.swap(dataclasses.replace(self._catalogue.snapshot, policies=self._policies()))
 
     def _on_state(self, changes: list[Change]) -> None:
         if not changes:
@@ -66,7 +83,7 @@ class ClusterSource:
         compiled = {policy.name: policy for policy in self._catalogue.snapshot.policies.all}
         return Policies(
             old if (old := compiled.get(record["name"])) and old.record == record else Policy(record)
-            for record in self._records
+            for record in (*self._records, *map(policy_record, self._stops.objects.values()))
         )
 
 

@@ -70,6 +70,8 @@ def _release(resource: Json) -> Release:
         _check_http(spec.http, argument_names(parameters))
     content = {key: value for key, value in spec.wire().items() if key in _DEFINITION}
     content["parameters"] = parameters
+    if spec.returns is not None:
+        content["returns"] = checked(spec.returns, ("spec", "returns"))
     if spec.builtin:
         content["builtin"] = {"function": spec.builtin.function or face.name}
     return Release(revision=jsontext.digest(content), definition=Definition.read(content), face=face)

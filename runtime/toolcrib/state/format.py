@@ -1,6 +1,7 @@
 """The state format, and how it is laid into ConfigMaps."""
 
 import base64
+import functools
 import gzip
 import json
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP, Model
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
 from toolcrib.resources.tool import Controls, Definition
+from toolcrib.schemas import walk
 
 FORMAT: Literal[1] = 1
 STATE_LABEL = f"{GROUP}/state"
@@ -32,6 +34,11 @@ class Release(Model):
     revision: str
     definition: Definition
     face: Face
+
+    @functools.cached_property
+    def argument_names(self) -> set[str]:
+        assert isinstance(self.definition.parameters, dict)
+        return walk.argument_names(self.definition.parameters)
 
 
 class ToolState(Model):

@@ -1,0 +1,28 @@
+"""Prints for people and for programs. Whatever came from elsewhere stays text."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from toolcrib.core.masking import printable
+
+
+def say(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), flush=True)
+
+
+def table(rows: Iterable[dict[str, Any]], columns: Sequence[str], *, header: bool = True) -> None:
+    cells = [["-" if row.get(name) in (None, "") else printable(str(row[name])) for name in columns] for row in rows]
+    lines = [[name.upper() for name in columns], *cells]
+    widths = [max(len(line[index]) for line in lines) for index in range(len(columns))]
+    for line in lines[not header :]:
+        print("   ".join(map(str.ljust, line, widths)).rstrip(), flush=True)
+
+
+def data(value: Any, output: str) -> None:
+    if output == "yaml":
+        from toolcrib.resources import yamltext
+
+        print(yamltext.dump([value]), end="")
+    else:
+        print(json.dumps(value, indent=2), flush=True)

@@ -1,0 +1,62 @@
+"""`disable` and `enable`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Option
+
+from toolcrib.cli import output
+from toolcrib.cli.options import Context, Kubeconfig, Namespace
+
+if TYPE_CHECKING:
+    from toolcrib.operations.stops import Target
+
+Tool = Annotated[str | None, Argument(help="A Tool, by its own name or the one that models call.")]
+Group = Annotated[str | None, Option(help="A whole group of tools.")]
+Everything = Annotated[bool, Option("--all", help="Every tool in the namespace.")]
+
+
+def _target(tool: str | None, group: str | None, everything: bool) -> "Target":
+    from toolcrib.operations.stops import Target
+
+    if sum(map(bool, (tool, group, everything))) != 1:
+        raise BadParameter("give exactly one of a tool, --group and --all")
+    return Target("tool", tool) if tool else Target("group", group) if group else Target("all")
+
+
+async def disable(
+    tool: Tool = None,
+    group: Group = None,
+    everything: Everything = False,
+    reason: Annotated[str, Option(help="Why. It is recorded, and models are told.")] = "",
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """The emergency stop. It works with the operator down, and a Git sync cannot undo it."""
+    from toolcrib.backends.cluster import Cluster
+    from toolcrib.operations import stops
+
+    target = _target(tool, group, everything)
+    async with Cluster(kubeconfig, context, namespace) as cluster:
+        stop = await stops.disable(cluster, target, reason)
+        output.say(f"Stopped {target} in {cluster.namespace}, with the ToolPolicy {stop['metadata']['name']}.")
+
+
+async def enable(
+    tool: Tool = None,
+    group: Group = None,
+    everything: Everything = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Lift the stop that `disable` made with the same arguments."""
+    from toolcrib.backends.cluster import Cluster
+    from toolcrib.operations import stops
+
+    target = _target(tool, group, everything)
+    async with Cluster(kubeconfig, context, namespace) as cluster:
+        lifted, remaining = await stops.enable(cluster, target)
+    output.say(f"Deleted {', '.join(lifted)}." if lifted else f"There is no stop on {target}.")
+    for hindrance in remaining:
+        output.say(f"Note: {hindrance}.")
