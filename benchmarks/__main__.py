@@ -4,7 +4,7 @@ import sys
 
 from benchmarks.rig import Rig
 
-NAMES = ["sandbox", "propagation"]
+NAMES = ["sandbox", "propagation", "approval"]
 
 
 async def main(names):

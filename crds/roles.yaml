@@ -20,8 +20,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # RBAC cannot limit `create` to one name. The admission policy toolcrib-digest-key does.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [toolcrib-digest-key]
+    verbs: [get]
 ---
-# Secrets are not here: grant each by name, with get, list and watch.
+# Tools' Secrets are not here: grant each by name, with get, list and watch.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,6 +47,10 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [toolcallapprovals/status]
     verbs: [update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [toolcrib-digest-key]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

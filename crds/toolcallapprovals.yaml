@@ -71,6 +71,14 @@ spec:
               arguments:
                 description: The exact arguments, as JSON text, with sensitive ones masked.
                 type: string
+              sensitive:
+                description: The tool's sensitive arguments. They cannot be edited.
+                items:
+                  type: string
+                type: array
+              digest:
+                type: string
+                description: A keyed digest that binds the masked values.
               caller:
                 properties:
                   agent:
@@ -120,6 +128,10 @@ spec:
                       maxLength: 1024
                       type: string
                       description: Why. The model is told the reason for a Deny.
+                    arguments:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'Approves these arguments in place of the call''s: all of them, as an object
+                        or as one JSON string.'
                   required:
                   - verdict
                   type: object
@@ -175,6 +187,9 @@ spec:
                 format: date-time
                 type: string
                 description: When it reached a final phase.
+              announced:
+                description: 'Whether the Event and the webhook have gone out. Default: `false`.'
+                type: boolean
               collected:
                 description: 'Whether the caller has been told of a denial. Default: `false`.'
                 type: boolean

@@ -74,6 +74,14 @@ spec:
               enabled:
                 description: 'When false, the tool leaves every list and calls to it are denied. Default: `true`.'
                 type: boolean
+              sensitive:
+                description: Arguments that are masked wherever a call is shown or stored.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 100
+                type: array
               requiredPermissions:
                 description: The caller needs all of these, from the host program or from a Grant.
                 items:

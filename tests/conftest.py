@@ -66,7 +66,7 @@ async def upstreams():
 
         async def start():
             server = Upstream()
-            runner = web.ServerRunner(web.Server(server.handle), shutdown_timeout=0.1)
+            runner = web.ServerRunner(web.Server(server.handle, access_log=None), shutdown_timeout=0.1)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.TCPSite(runner, "127.0.0.1", 0).start()

@@ -142,6 +142,26 @@ class System:
             await asyncio.wrap_future(self._on_thread(start()))
             await until(self._answers, 60)
 
+    @contextlib.asynccontextmanager
+    async def program(self, *arguments, **environment):
+        """Runs `toolcrib` in the background. Its output goes to the file `process.log`."""
+        log = self.folder / f"logs/{arguments[0]}-{time.monotonic_ns()}.log"
+        environment = os.environ | {"TOOLCRIB_REDIS_URL": self.local.redis_url} | environment
+        with open(log, "w") as sink:
+            command = sys.executable, "-m", "toolcrib", *map(str, arguments)
+            process = await asyncio.create_subprocess_exec(*command, stdout=sink, stderr=sink, env=environment)
+        process.log = log
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+    def operator(self, *options, identity="local", **environment):
+        kubeconfig = f"--kubeconfig={self.folder / 'operator.kubeconfig'}"
+        return self.program("operator", kubeconfig, *options, **environment)
+
     async def _answers(self):
         kubectl = self.folder / "bin/kubectl", "--kubeconfig", self.kubeconfig
         return (await run(*kubectl, "get", "--raw=/readyz", check=False)).returncode == 0

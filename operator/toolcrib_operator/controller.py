@@ -1,11 +1,13 @@
 """Wires kopf's watches, the operator's own lists, and the reconcilers together."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from typing import Any
 
 import kopf
+from prometheus_client import REGISTRY
 
 from toolcrib.backends.cluster import Cluster, slim
 from toolcrib.backends.mirror import Change, Mirror
@@ -13,6 +15,7 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind
 from toolcrib.state.format import POLICIES, STATE_LABEL
+from toolcrib_operator import metrics
 from toolcrib_operator.namespace import Namespace, age
 from toolcrib_operator.queue import Queue
 from toolcrib_operator.scope import Scope
@@ -27,7 +30,7 @@ WATCHED: dict[Kind, str] = {POLICY: "", TOOL: "", CONFIG_MAP: STATE_LABEL, APPRO
 class Controller:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
-        self._queue = Queue()
+        self._queue, self._slow = Queue(), Queue()
         self._namespaces: dict[str, Namespace] = {}
         self._mirrors: dict[str | None, dict[Kind, Mirror]] = {
             watched: {
@@ -37,12 +40,18 @@ class Controller:
             for watched in settings.namespaces or [None]  # type: ignore[list-item]
         }
 
+        REGISTRY.register(metrics.Resources(list(self._mirrors.values())))
+        metrics.QUEUED.set_function(self._queue.__len__)
+
+    def trouble(self) -> str | None:
+        return None
+
     def _mirrors_of(self, namespace: str) -> dict[Kind, Mirror]:
         return self._mirrors.get(namespace) or self._mirrors[None]
 
     def _namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
-            scope = Scope(name, self._cluster, self._mirrors_of(name), self._queue, self._settings)
+            scope = Scope(name, self._cluster, self._mirrors_of(name), self._queue, self._slow, self._settings)
             self._namespaces[name] = Namespace(scope)
         return self._namespaces[name]
 
@@ -65,6 +74,7 @@ class Controller:
                     self._queue.add((served.reconcile_tool, resource))
         for _ in range(WORKERS):
             background.start(self._queue.work())
+            background.start(self._slow.work())
         log.info("reconciling %s", ", ".join(self._settings.namespaces) or "every namespace")
 
     async def watch(self) -> None:
@@ -131,8 +141,6 @@ async def _load(mirror: Mirror) -> None:
 async def run(settings: Settings) -> None:
     async with Cluster(settings.kubeconfig, settings.context) as cluster:
         controller, background = Controller(cluster, settings), Background()
-        try:
+        async with metrics.serving(settings.listen, controller.trouble), contextlib.aclosing(background):
             await controller.start(background)
             await controller.watch()
-        finally:
-            await background.aclose()

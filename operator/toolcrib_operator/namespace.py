@@ -19,6 +19,7 @@ class Namespace:
         self.policies = Policies(scope)
         self.tools = Tools(scope, self.policies)
         self._approvals = Approvals(scope)
+        self._keyed = False
 
     def on_change(self, kind: Kind, change: Change) -> None:
         name = change.latest["metadata"]["name"]
@@ -32,7 +33,8 @@ class Namespace:
         elif kind is CONFIG_MAP:
             self._queue.add((self._publish_policies if name == POLICIES else self.tools.publish, name))
         elif kind is APPROVAL:
-            self._queue.add((self._approvals.reconcile, name))
+            # After a decision, an agent is racing to claim the call. A status write now would make it start over.
+            self._queue.add_after(0.05, (self._approvals.reconcile, name))
 
     async def reconcile_tool(self, name: str) -> None:
         resource, before = self._scope.get(TOOL, name), self.tools.states.get(name)
@@ -42,9 +44,18 @@ class Namespace:
         if _selectable(before) != _selectable(outcome.state):
             self._queue.add_after(0.2 + len(self.tools.states) / 1000, (self._recount, ""))
         if outcome.state:
+            if not self._keyed and _has_sensitive(outcome.state):
+                await self._keep_key("")
             await self.tools.publish(map_name(outcome.state.name))
         if resource:
             await self._report_tool(resource, outcome)
+
+    async def _keep_key(self, _: str) -> None:
+        self._keyed = False
+        if any(map(_has_sensitive, self.tools.states.values())):
+            await self._approvals.provide_key()
+            self._keyed = True
+            self._queue.add_after(30, (self._keep_key, ""))
 
     def _release(self, name: str) -> None:
         claimants = filter(None, (self._scope.get(TOOL, other) for other in self.tools.claimants.pop(name, ())))
@@ -110,6 +121,10 @@ class Namespace:
 
 def _selectable(state: ToolState | None) -> object:
     return state and (identity(state), [release.argument_names for release in state.releases])
+
+
+def _has_sensitive(state: ToolState) -> bool:
+    return any(face.sensitive for face in state.faces)
 
 
 def _required(state: ToolState) -> set[str]:

@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from toolcrib.core.errors import ClusterError
+from toolcrib.core.errors import ClusterError, ToolcribError
+from toolcrib_operator import metrics
 
 log = logging.getLogger("toolcrib.operator")
 Job = tuple[Callable[[str], Awaitable[None]], str]
@@ -20,6 +21,9 @@ class Queue:
         self._running: set[Job] = set()
         self._timers: dict[Job, asyncio.TimerHandle] = {}
         self._failures: dict[Job, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._wanted)
 
     def add(self, job: Job) -> None:
         if job not in self._wanted:
@@ -46,7 +50,8 @@ class Queue:
             self._wanted.discard(job)
             self._running.add(job)
             try:
-                await job[0](job[1])
+                with metrics.RECONCILES.time():
+                    await job[0](job[1])
                 self._failures.pop(job, None)
             except Exception as error:
                 self._retry(job, error)
@@ -58,8 +63,11 @@ class Queue:
 
     def _retry(self, job: Job, error: Exception) -> None:
         failures = self._failures[job] = min(self._failures.get(job, 0) + 1, 16)
-        if not isinstance(error, ClusterError):
+        if not isinstance(error, ToolcribError):
+            metrics.FAILURES.inc()
             log.error("reconciling %s failed", job[1], exc_info=error)
-        elif error.code not in (404, 409) or failures > 5:
+        elif not isinstance(error, ClusterError) or error.code not in (404, 409) or failures > 5:
+            metrics.FAILURES.inc()
             log.warning("reconciling %s failed, and will be retried: %s", job[1], error)
-        self.add_after(min(0.01 * 2**failures, 3 if isinstance(error, ClusterError) else 60), job)
+        first, longest = (0.01, 3) if isinstance(error, ClusterError) else (0.25, 60)
+        self.add_after(min(first * 2**failures, longest), job)

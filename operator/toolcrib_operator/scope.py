@@ -42,6 +42,8 @@ class Scope:
     cluster: Cluster
     mirrors: dict[Kind, Mirror]
     queue: Queue
+    slow: Queue
+    """For jobs that wait on servers outside the cluster, and must not hold up the others."""
     settings: Settings
 
     def get(self, kind: Kind, name: str) -> Json | None:

@@ -14,4 +14,6 @@ class Settings(BaseModel):
     """Empty: all."""
     retention: float = 24 * 3600
     """Seconds for which a finished approval is kept."""
+    listen: str | None = None
+    webhook: str = Field(default_factory=lambda: os.environ.get("TOOLCRIB_APPROVAL_WEBHOOK", "").strip(), repr=False)
     redis_url: str = Field(default_factory=lambda: os.environ.get(REDIS_URL, ""), repr=False)

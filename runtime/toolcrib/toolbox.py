@@ -30,6 +30,8 @@ from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.outbound import Outbound
 from toolcrib.formats.providers import Format
 from toolcrib.lists.lists import Lists
+from toolcrib.records import metrics
+from toolcrib.records.audit import Audit
 from toolcrib.sources.cluster import ClusterSource
 from toolcrib.sources.files import FileSource
 
@@ -62,9 +64,18 @@ class Toolbox:
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
         self._lists = Lists(self.catalogue)
         self.desk = Desk(approvals, background)
-        turns = Turns()
+        self._turns = turns = Turns()
+        self._audit = Audit(fleet, namespace)
+        self.age: Callable[[], float] = lambda: 0
+        """Seconds since the state was last known to be whole."""
         self._paused = PausedCalls(self.desk, turns)
-        self._path = CallPath(turns, Rates(fleet, namespace), self._paused)
+        self._path = CallPath(turns, Rates(fleet, namespace), self._paused, self._audit)
+        metrics.readers.add(self._readings)
+
+    def _readings(self) -> dict[str, float]:
+        sandbox = {f"sandbox_{name}_total": value for name, value in dataclasses.asdict(self.sandbox).items()}
+        loaded = {"tools": len(self.catalogue.snapshot.tools), "state_age_seconds": self.age()}
+        return sandbox | loaded | {"running_calls": self._turns.running}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -87,7 +98,9 @@ class Toolbox:
             secrets = WatchedSecrets(cluster, background)
             store, fleet = ClusterStore(cluster, background), Fleet.configured(redis_url)
             async with contextlib.aclosing(cls(agent, secrets, store, background, fleet, cluster.namespace)) as box:
-                await ClusterSource(cluster, secrets, box.catalogue).start(background, patience)
+                source = ClusterSource(cluster, secrets, box.catalogue)
+                await source.start(background, patience)
+                box.age = source.age
                 yield box
 
     @classmethod
@@ -100,6 +113,8 @@ class Toolbox:
             yield box
 
     async def aclose(self) -> None:
+        metrics.readers.discard(self._readings)
+        await self._audit.aclose()
         await self._background.aclose()
         for executor in self.catalogue.executors.values():
             await executor.close()
@@ -144,14 +159,21 @@ class Toolbox:
         call = self.begin(name, arguments, caller)
         return await self._path.conclude(call, self._path.run(call, wait))
 
-    async def resume(self, approval: str, caller: Caller | None = None, *, wait: float = 0) -> Result:
-        """Runs a pending call if it is approved within `wait` seconds. Only its own caller can."""
-        call = self.begin("", None, caller)
+    async def resume(
+        self, approval: str, caller: Caller | None = None, *, wait: float = 0, arguments: str | Json | None = None
+    ) -> Result:
+        """Runs a pending call if it is approved within `wait` seconds. Only its own caller can.
+
+        Sensitive arguments are not stored, so a call that has any needs them again, in `arguments`.
+        """
+        call = self.begin("", arguments, caller)
         return await self._path.conclude(call, self._paused.resume(call, approval, wait))
 
-    async def confirm(self, approval: str, caller: Caller | None = None, *, approve: bool) -> Result:
+    async def confirm(
+        self, approval: str, caller: Caller | None = None, *, approve: bool, arguments: str | Json | None = None
+    ) -> Result:
         """Gives the user's answer to a call that needs `by: Caller`, and returns the call's result."""
-        call = self.begin("", None, caller)
+        call = self.begin("", arguments, caller)
         return await self._path.conclude(call, self._paused.resume(call, approval, 0, approve is True))
 
     async def cancel_pending(self, caller: Caller | None = None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Protocol
@@ -13,8 +14,8 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import unavailable
-from toolcrib.resources.base import GROUP
-from toolcrib.resources.kinds import APPROVAL, labels_of
+from toolcrib.resources.base import DIGEST_KEY, GROUP
+from toolcrib.resources.kinds import APPROVAL, SECRET, labels_of
 
 REQUESTER_LABEL = f"{GROUP}/requester"
 CALLER_LABEL = f"{GROUP}/caller"
@@ -65,6 +66,9 @@ class Store(Protocol):
     async def check_guard(self, approval: Json) -> None:
         """Raises Halt unless decisions on this approval can be trusted."""
 
+    async def key(self) -> bytes:
+        """The key for digests of sensitive arguments, which every replica shares."""
+
     async def get(self, name: str) -> Json | None:
         """The approval as it is this moment, if this requester made it."""
 
@@ -113,6 +117,12 @@ class ClusterStore:
             "makes approvals trustworthy.",
         )
 
+    async def key(self) -> bytes:
+        secret = await self._cluster.get(SECRET, DIGEST_KEY) or {}
+        if key := secret.get("data", {}).get("key"):
+            return str(key).encode()
+        raise unavailable("digest_key_missing", f'The operator has yet to create the Secret "{DIGEST_KEY}".')
+
     def _seen(self, approval: Json) -> Json:
         assert self._mirror
         self._mirror.put(slim(approval))
@@ -141,9 +151,13 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self.known = Known()
+        self._key = secrets.token_bytes()
 
     async def open(self) -> str:
         return "local"
+
+    async def key(self) -> bytes:
+        return self._key
 
     async def check_guard(self, approval: Json) -> None:
         """Nothing outside this process can write a decision."""

@@ -2,9 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from toolcrib.core import clock
+from toolcrib.core import clock, jsontext
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import MASK
+from toolcrib.core.result import Halt
 from toolcrib.resources.approval import OPEN, Phase
+from toolcrib.schemas.arguments import read
 
 
 class Ballot(NamedTuple):
@@ -12,6 +15,7 @@ class Ballot(NamedTuple):
 
     arguments: str
     approvers: list[str]
+    edited: bool
 
 
 def phase_of(approval: Json) -> str:
@@ -26,15 +30,26 @@ def denial(approval: Json) -> str | None:
 
 
 def ballots(approval: Json) -> list[Ballot]:
-    """The best supported first. The call as it was made is always among them."""
+    """The best supported first, and of equals, an edit. The call as it was made is always among them."""
     spec = approval["spec"]
     barred = (spec["requester"], spec["caller"].get("user"))
-    approvers = [
-        user
-        for user, decision in sorted(spec.get("decisions", {}).items())
-        if decision["verdict"] == "Approve" and user not in barred
-    ]
-    return [Ballot(spec["arguments"], approvers)]
+    votes: dict[str, list[str]] = {spec["arguments"]: []}
+    for user, decision in sorted(spec.get("decisions", {}).items()):
+        if decision["verdict"] == "Approve" and user not in barred:
+            votes.setdefault(_approved(spec, decision.get("arguments")), []).append(user)
+    every = [Ballot(arguments, users, arguments != spec["arguments"]) for arguments, users in votes.items()]
+    return sorted(every, key=lambda ballot: (-len(ballot.approvers), not ballot.edited))
+
+
+def _approved(spec: Json, edit: Any) -> str:
+    """One text for equal arguments. An edit may leave the masked ones out."""
+    if edit is None:
+        return str(spec["arguments"])
+    try:
+        withheld = jsontext.parse(spec["arguments"]).keys() & spec.get("sensitive", ())
+        return jsontext.canonical(dict.fromkeys(withheld, MASK) | read(edit))
+    except (Halt, ValueError):
+        return edit if isinstance(edit, str) else jsontext.dump(edit)
 
 
 def standing(approval: Json) -> Json:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import uuid
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import FleetError, ToolcribError
 
 REDIS_URL = "TOOLCRIB_REDIS_URL"
+AUDIT_RECORDS = 100_000
 _CONNECTIONS = 16
 log = logging.getLogger("toolcrib")
 
@@ -35,6 +37,15 @@ return waits
 """
 
 
+# A batch that is sent again, because its answer was lost, is not added twice.
+_AUDIT = """
+if redis.call('GET', KEYS[2]) == ARGV[3] then return end
+for line in string.gmatch(ARGV[1], '[^\\n]+') do redis.call('XADD', KEYS[1], '*', 'record', line) end
+redis.call('XTRIM', KEYS[1], 'MAXLEN', '~', ARGV[2])
+redis.call('SET', KEYS[2], ARGV[3], 'EX', 3600)
+"""
+
+
 class Window(NamedTuple):
     key: str
     calls: int
@@ -56,6 +67,7 @@ class Fleet:
         except ValueError:  # Its text could quote the password.
             raise ToolcribError(f"{REDIS_URL} must look like redis://[USER:PASSWORD@]HOST:PORT") from None
         self._take = self._redis.register_script(_TAKE)
+        self._audit, self._id = self._redis.register_script(_AUDIT), uuid.uuid4().hex
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._background = Background()
         self.away: str | None = None
@@ -100,6 +112,23 @@ class Fleet:
         sizes = [number for window in windows for number in (window.calls, max(1, round(window.seconds * 1000)))]
         async with self._using():
             return [wait / 1000 for wait in await self._take(keys, sizes)]
+
+    async def add_audit(self, namespace: str, records: Sequence[bytes], batch: str) -> None:
+        keys = [_key(namespace, "audit"), _key(namespace, "audit-batch", self._id)]
+        async with self._using():
+            await self._audit(keys, [b"\n".join(records), AUDIT_RECORDS, batch])
+
+    async def audit_before(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
+        """Records as JSON text, each after its cursor, newest first. With no cursor, from the very newest."""
+        async with self._using() as redis:
+            entries = await redis.xrevrange(_key(namespace, "audit"), f"({cursor}" if cursor else "+", "-", count)
+        return [(position, fields["record"]) for position, fields in entries]
+
+    async def audit_after(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
+        """The same, oldest first. With no cursor, from the very oldest."""
+        async with self._using() as redis:
+            entries = await redis.xrange(_key(namespace, "audit"), f"({cursor}" if cursor else "-", "+", count)
+        return [(position, fields["record"]) for position, fields in entries]
 
 
 def _key(namespace: str, *parts: str) -> str:

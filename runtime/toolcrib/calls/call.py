@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from pydantic_core import to_json
+
 from toolcrib.calls import opa
 from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.snapshot import Snapshot, Tool, Version
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import masked
 from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.outbound import Outbound
 from toolcrib.rules.condition import Outcome, caller_facts
@@ -28,7 +31,13 @@ class Call:
     approvers: Sequence[str] = ()
     pinned: tuple[str, str] | None = None
     """The only Tool and revision that may run, because an approval is for them."""
-    charged = False
+    sensitive: frozenset[str] = frozenset()
+    withheld: Json | None = None
+    """The sensitive values that its approval does not hold."""
+    shown: bytes | None = None
+    """The arguments as JSON, masked, from before the tool could change them."""
+    trace_id: str | None = None
+    charged = edited = ran = False
     would_limit: Sequence[BoundRule] = ()
     straggler: Future[Any] | None = None
     arguments: Json
@@ -63,10 +72,12 @@ class Call:
         """Raises Halt unless the call may go on. Returns only with a judgement that is still current."""
         while True:
             self.judged_in = self.catalogue.snapshot
-            self.tool, self.version = tool, version = self.catalogue.find(self.name, self.caller)
-            access = self._judge_caller(tool)
-            self._check_version(tool, version)
-            self.arguments = version.parameters.accept(self.sent)
+            tool, version, access = self._look_up()
+            self.arguments = shown = version.parameters.accept(self.sent, self.sensitive)
+            if self.sensitive:
+                self.secrets += [shown[name] for name in self.sensitive & shown.keys()]
+                shown = masked(shown, self.sensitive)
+            self.shown = to_json(shown)
             if not self.verdict.open:
                 return None
             if remote := [rule for rule in self.verdict.open if rule.spec.opa]:
@@ -74,6 +85,17 @@ class Call:
                 self._answers = dict(zip(remote, answers, strict=True))
             if not self.stale:
                 return self._judge_arguments(tool, access)
+
+    def normalise(self, sent: Any) -> Json:
+        return self._look_up()[1].parameters.accept(sent, self.sensitive)
+
+    def _look_up(self) -> tuple[Tool, Version, Access]:
+        self.tool, self.version = tool, version = self.catalogue.find(self.name, self.caller)
+        if tool.sensitive:
+            self.sensitive |= tool.sensitive
+        access = self._judge_caller(tool)
+        self._check_version(tool, version)
+        return tool, version, access
 
     def proceed(self) -> None:
         if self.stale:
@@ -101,14 +123,18 @@ class Call:
             if not rule.when:
                 return self._answers.get(rule, "it changed while the call was waiting")
             if len(tool.facts) == 1:
-                return rule.when.test(self.arguments, self.caller, tool.facts[0])
-            return _strictest(rule, [rule.when.test(self.arguments, self.caller, facts) for facts in tool.facts])
+                outcome = rule.when.test(self.arguments, self.caller, tool.facts[0])
+            else:
+                outcome = _strictest(rule, [rule.when.test(self.arguments, self.caller, each) for each in tool.facts])
+            if type(outcome) is str and not rule.when.problem and rule.when.may_read(self.sensitive):
+                return "the cause could quote a sensitive argument"
+            return outcome
 
         self._accept(access.complete(self.verdict, self.caller, test))
 
     async def _ask(self, rule: BoundRule, tool: Tool) -> Outcome:
         assert rule.spec.opa
-        about = {"args": self.arguments, "caller": caller_facts(self.caller)}
+        about = {"args": masked(self.arguments, self.sensitive), "caller": caller_facts(self.caller)}
         return _strictest(rule, [await opa.ask(self._outbound, rule.spec.opa, about | {"tool": f}) for f in tool.facts])
 
     def _accept(self, verdict: Verdict) -> None:

@@ -44,6 +44,8 @@ class Catalogue:
         """The name of the tool that a model means, which it may know by an alias."""
         if not isinstance(name, str):
             return ""
+        if not name.isascii():
+            return jsontext.encodable(name)
         if name in self._aliases:
             return self._aliases[name]
         if not names.is_alias(name):

@@ -17,6 +17,7 @@ log = logging.getLogger("toolcrib")
 async def execute(call: Call) -> Result:
     version = call.version
     assert version
+    call.ran = True
     try:
         async with asyncio.timeout(version.timeout) as deadline:
             value = await call.catalogue.executors[version.implementation].run(call)

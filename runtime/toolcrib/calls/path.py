@@ -1,27 +1,38 @@
 """The call path. The library, every integration and the gateway come through here."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable
+from time import perf_counter
 
+from opentelemetry.trace import Span
+
+from toolcrib.calls import record
 from toolcrib.calls.call import Call
 from toolcrib.calls.execute import execute
 from toolcrib.calls.paused import PausedCalls
 from toolcrib.calls.rates import Rates
 from toolcrib.calls.turns import Turns
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, tracing
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.masking import scrub
 from toolcrib.core.result import Halt, Result, unavailable
+from toolcrib.records import metrics
+from toolcrib.records.audit import Audit
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
 
 
 class CallPath:
-    def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls) -> None:
-        self._turns, self._rates, self._paused = turns, rates, paused
+    def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls, audit: Audit) -> None:
+        self._turns, self._rates, self._paused, self._audit = turns, rates, paused, audit
+        self._calls = 0
 
     async def run(self, call: Call, wait: float) -> Result:
+        self._calls += 1
+        if not self._calls % 64:  # Calls that never wait would otherwise starve the watches and the audit trail.
+            await asyncio.sleep(0)
         await call.admit()
         assert call.version
         if not call.verdict.need:
@@ -37,8 +48,13 @@ class CallPath:
                 self._turns.give_back(call.name, call.straggler)
         return await self._paused.request(call, wait, lambda: self._rates.charge(call))
 
-    async def conclude(self, call: Call, work: Awaitable[Result]) -> Result:
-        """Gives the call its one result, however `work` ends."""
+    async def conclude(self, call: Call, work: Awaitable[Result], span: Span | None = None) -> Result:
+        """Gives the call its one result and its one record, however `work` ends."""
+        if span is None and tracing.wanted():
+            with tracing.span("execute_tool") as span:
+                call.trace_id = tracing.trace_id(span)
+                return await self.conclude(call, work, span)
+        started = perf_counter()
         try:
             result = await work
         except Halt as halt:
@@ -46,8 +62,22 @@ class CallPath:
         except ClusterError as error:
             log.warning("approval for %s failed: %s", call.name, error)
             result = unavailable("cluster", f"This call needs approval, which cannot be reached: {error}.").result
+        except BaseException:
+            self._record(call, Result("error", "cancelled", "The host gave up on the call."), started, span)
+            raise
         if result.status != "ok":
-            result.text = jsontext.clip(scrub(result.text, call.secrets), _MAX_FAILURE_TEXT)
+            result.text = jsontext.encodable(jsontext.clip(scrub(result.text, call.secrets), _MAX_FAILURE_TEXT))
+        self._record(call, result, started, span)
+        return result
+
+    def _record(self, call: Call, result: Result, started: float, span: Span | None) -> None:
+        seconds = perf_counter() - started
         result.approval = call.approval
         result.revision = call.version.revision if call.version else None
-        return result
+        metrics.count(call.name if call.tool or call.approval else "", result.status, result.reason, seconds)
+        if sinks := self._audit.sinks():
+            line = record.audit_record(call, result, seconds)
+            for sink in sinks:
+                sink.put(line)
+        if span:
+            record.describe(span, call, result)

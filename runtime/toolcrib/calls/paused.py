@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
+from pydantic_core import to_json
+
 from toolcrib.approvals.desk import Desk, gone
-from toolcrib.approvals.tally import Ballot, ballots, moved, standing
+from toolcrib.approvals.tally import moved, standing
+from toolcrib.calls import consent
 from toolcrib.calls.call import Call
 from toolcrib.calls.execute import execute
 from toolcrib.calls.turns import Turns
@@ -25,18 +28,16 @@ class PausedCalls:
 
     async def request(self, call: Call, wait: float, charge: Callable[[], Awaitable[None]]) -> Result:
         assert call.tool and call.version and call.verdict.need
-        asked = {
-            "tool": call.tool.state.resource,
-            "name": call.name,
-            "revision": call.version.revision,
-            "arguments": jsontext.canonical(call.arguments),
-        }
+        asked = {"tool": call.tool.state.resource, "name": call.name, "revision": call.version.revision}
+        asked |= await consent.as_stored(self._store, call.arguments, call.sensitive)
+        call.withheld = {name: call.arguments[name] for name in call.sensitive & call.arguments.keys()}
         call.approval = await self._desk.open(asked, call.caller, call.verdict.need, charge)
         return await self._follow(call, wait)
 
     async def resume(self, call: Call, name: str, wait: float, confirmed: bool | None = None) -> Result:
         spec = (await self._desk.owned(name, call.caller))["spec"]
-        call.approval, call.name, call.sent = name, spec["name"], spec["arguments"]
+        call.approval, call.name = name, spec["name"]
+        call.shown = to_json(jsontext.parse(spec["arguments"]))
         if confirmed is False:
             await self._desk.close(name, "Denied", "The user declined it", collected=True)
         return await self._follow(call, wait, confirmed=confirmed is True)
@@ -88,22 +89,15 @@ class PausedCalls:
             if status != approval.get("status"):
                 await self._store.set_status(approval, status)
             raise _ended(status)
+        call.pinned = approval["spec"]["tool"], approval["spec"]["revision"]
         try:
-            return approval, await self._unmet(call, approval, ballots(approval)[0], confirmed)
+            if call.withheld is None:
+                await consent.bind(self._store, call, approval["spec"])
+            return approval, await consent.unmet(call, approval, confirmed=confirmed)
         except Halt as halt:
-            if halt.result.status != "unavailable":  # The model is told that it is over, so it must be.
+            if halt.result.status == "denied":  # The model is told that it is over, so it must be.
                 await self._store.set_status(approval, moved(approval, "Cancelled", _void(halt)))
             raise
-
-    async def _unmet(self, call: Call, approval: Json, ballot: Ballot, confirmed: bool) -> Need | None:
-        call.pinned = approval["spec"]["tool"], approval["spec"]["revision"]
-        call.sent, call.approvers = ballot.arguments, ballot.approvers
-        await call.admit()
-        need = call.verdict.need
-        if need and need.by == "Caller" and confirmed:
-            call.approvers = [f"caller:{call.caller.user or ''}"]
-            return None
-        return need if need and len(ballot.approvers) < need.people else None
 
     async def _pending(self, call: Call, approval: Json, need: Need) -> Result:
         spec, status = approval["spec"], approval.get("status", {})
@@ -127,7 +121,7 @@ class PausedCalls:
         running = moved(approval, "Running", "Running", approvers=list(call.approvers), runDeadline=deadline)
         claimed = await self._store.set_status(approval, running)
         try:
-            if call.stale and await self._unmet(call, approval, ballots(approval)[0], confirmed):
+            if call.stale and await consent.unmet(call, approval, confirmed=confirmed):
                 raise denied("policy", "The policy changed just before the call could start.")
             result = await execute(call)
         except Halt as halt:
@@ -138,6 +132,8 @@ class PausedCalls:
             raise
         phase = "Succeeded" if result.status == "ok" else "Failed"
         await self._desk.finish(claimed, phase, f"The result was {result.status} ({result.reason})")  # type: ignore[arg-type]
+        if call.edited and call.shown:
+            result.text = f"An approver changed the arguments to {call.shown.decode()}.\n{result.text}"
         return result
 
 

@@ -45,6 +45,7 @@ class Tool:
         self.name = state.name
         self.faces = state.faces
         self.versions = [Version(release) for release in state.releases]
+        self.sensitive = frozenset(name for face in self.faces for name in face.sensitive)
         self.by_caller = False
         """Whether callers may be given different versions."""
         self.access_under: tuple[Policies, Access] | None = None
@@ -60,7 +61,7 @@ class Tool:
 
     @functools.cached_property
     def restrictions(self) -> str:
-        unrestricting = ("name", "group", "labels")
+        unrestricting = ("name", "group", "labels", "sensitive")
         return jsontext.dump([{k: v for k, v in face.wire().items() if k not in unrestricting} for face in self.faces])
 
 

@@ -71,7 +71,7 @@ class Turns:
 
     @property
     def running(self) -> int:
-        return sum(line.running for line in self._lines.values())
+        return sum(line.running for line in list(self._lines.values()))
 
 
 def _busy(reason: str, cause: str) -> Halt:

@@ -16,6 +16,7 @@ def operator(
         Option("--namespace", "-n", help="A namespace to serve; repeat for more. Default: all."),
     ] = None,
     retention: Annotated[str, Option(help="How long finished approvals are kept.")] = "24h",
+    listen: Annotated[str | None, Option(help="HOST:PORT for /metrics and /healthz.")] = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
@@ -25,6 +26,7 @@ def operator(
     settings = {
         "namespaces": namespaces or [],
         "retention": duration(retention),
+        "listen": listen,
         "context": context,
         "kubeconfig": kubeconfig and str(kubeconfig),
     }

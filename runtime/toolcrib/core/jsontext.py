@@ -57,5 +57,10 @@ def digest(value: Any, length: int = 16) -> str:
     return hashlib.sha256(canonical(value).encode(errors="replace")).hexdigest()[:length]
 
 
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which no encoding can carry."""
+    return text.encode(errors="replace").decode()
+
+
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"

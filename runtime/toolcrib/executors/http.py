@@ -7,7 +7,7 @@ import aiohttp
 from multidict import CIMultiDict
 
 from toolcrib.backends.secrets import Secrets
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, tracing
 from toolcrib.core.result import Halt
 from toolcrib.executors import request
 from toolcrib.executors.base import Job
@@ -26,7 +26,7 @@ class HttpTools:
         http = job.release.definition.http
         assert http
         url, from_arguments, body = request.build(http, job.arguments)
-        headers = CIMultiDict(from_arguments)
+        headers = CIMultiDict(from_arguments | tracing.carrier())
         headers.update(await header_values(http.headers, self._secrets, job.secrets))
         job.proceed()
         async with self._outbound.request(http.method, url, headers=headers, data=body) as response:

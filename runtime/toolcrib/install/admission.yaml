@@ -64,6 +64,12 @@ spec:
           (user != variables.spec.requester && user != variables.spec.caller.?user.orValue('')))
       message: you cannot approve your own call. Ask someone else, or Deny it
       reason: Forbidden
+    - expression: >-
+        !has(variables.spec.sensitive) || variables.added.all(user, !has(variables.decisions[user].arguments) ||
+          type(variables.decisions[user].arguments) != map || variables.spec.sensitive.all(name,
+            !(name in variables.decisions[user].arguments) || variables.decisions[user].arguments[name] == '***'))
+      message: sensitive arguments cannot be edited. Leave them out of "arguments"
+      reason: Forbidden
     - expression: size(variables.added) == 0 || variables.phase in ['Pending', 'Approved']
       messageExpression: "'it is too late to decide: this call is ' + string(variables.phase)"
       reason: Forbidden
@@ -115,4 +121,32 @@ metadata:
   name: toolcrib-state
 spec:
   policyName: toolcrib-state
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: toolcrib-digest-key
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [secrets]
+  matchConditions:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:toolcrib-system:toolcrib-operator'
+  validations:
+    - expression: object.metadata.name == 'toolcrib-digest-key' && object.type == 'Opaque'
+      message: the Toolcrib operator creates no Secret but toolcrib-digest-key
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: toolcrib-digest-key
+spec:
+  policyName: toolcrib-digest-key
   validationActions: [Deny]

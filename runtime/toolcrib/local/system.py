@@ -112,7 +112,8 @@ class LocalSystem:
         toolcrib = (sys.executable, "-m", "toolcrib")
         shared = {REDIS_URL: self.redis_url}
         kubeconfig = f"--kubeconfig={home.path / 'operator.kubeconfig'}"
-        self.processes.start("operator", *toolcrib, "operator", kubeconfig, **shared)
+        listen = f"--listen=127.0.0.1:{home.port('operator')}"
+        self.processes.start("operator", *toolcrib, "operator", kubeconfig, listen, **shared)
         folders = shlex.quote(f"{home.path / 'bin'}:{Path(sys.executable).parent}")
         exports = (f"export {k}={shlex.quote(v)}\n" for k, v in (shared | {"KUBECONFIG": str(self.kubeconfig)}).items())
         home.write("env", f'{"".join(exports)}export PATH={folders}:"$PATH"\n')

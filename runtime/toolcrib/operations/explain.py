@@ -4,6 +4,7 @@ from typing import Any
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.catalogue import Catalogue
+from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import scrub
@@ -73,7 +74,7 @@ async def explain(call: Call) -> Json:
         for policy in policies
         for rule in policy.rules
     ]
-    about = {"revision": call.version and call.version.revision, "arguments": getattr(call, "arguments", None)}
+    about = {"revision": call.version and call.version.revision, "arguments": call.shown and jsontext.parse(call.shown)}
     return decision | {"text": scrub(decision["text"], call.secrets), "rule": call.rule, "rules": rules} | about
 
 
@@ -87,4 +88,4 @@ def _outcome(call: Call, policy: Policy, rule: BoundRule) -> str:
         return "applies"
     if rule.action == "Grant" and call.tool and not any(face.required_permissions for face in call.tool.faces):
         return "not needed"
-    return "does not hold" if outcome is False or hasattr(call, "arguments") else "not reached"
+    return "does not hold" if outcome is False or call.shown else "not reached"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from toolcrib.resources.base import Condition, Model, ObjectName, Timestamp, guarded
+from toolcrib.resources.base import Condition, Model, ObjectName, ObjectOrJson, Timestamp, guarded
 
 Phase = Literal["Pending", "Approved", "Denied", "Expired", "Cancelled", "Running", "Succeeded", "Failed", "Unknown"]
 OPEN = ("Pending", "Approved")
@@ -26,6 +26,8 @@ class Decision(Model):
     """One Deny ends the call."""
     reason: str | None = Field(default=None, max_length=1024)
     """Why. The model is told the reason for a Deny."""
+    arguments: ObjectOrJson | None = None
+    """Approves these arguments in place of the call's: all of them, as an object or as one JSON string."""
 
 
 class ToolCallApprovalSpec(Model):
@@ -39,6 +41,10 @@ class ToolCallApprovalSpec(Model):
     """The only revision that may run."""
     arguments: str
     """The exact arguments, as JSON text, with sensitive ones masked."""
+    sensitive: list[str] = Field(default=[])
+    """The tool's sensitive arguments. They cannot be edited."""
+    digest: str | None = None
+    """A keyed digest that binds the masked values."""
     caller: CallerRecord
     """Who the call is for."""
     requester: str
@@ -79,6 +85,8 @@ class ToolCallApprovalStatus(Model):
     """A call still Running at this time has lost its outcome."""
     finished_at: Timestamp | None = None
     """When it reached a final phase."""
+    announced: bool = False
+    """Whether the Event and the webhook have gone out."""
     collected: bool = False
     """Whether the caller has been told of a denial."""
     conditions: list[Condition] = Field(default=[])

@@ -85,6 +85,8 @@ class Controls(Model):
     """A group that policies can select."""
     enabled: bool = True
     """When false, the tool leaves every list and calls to it are denied."""
+    sensitive: list[Word] = Field(default=[], max_length=100)
+    """Arguments that are masked wherever a call is shown or stored."""
     required_permissions: list[Word] = Field(default=[], max_length=100)
     """The caller needs all of these, from the host program or from a Grant."""
     required_policies: list[ObjectName] = Field(default=[], max_length=100)

@@ -59,6 +59,9 @@ class Condition:
         except (RuntimeError, ValueError) as error:
             self.problem = _cause(str(error).replace("ERROR: <input>:", "at "))
 
+    def may_read(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint(names if self._given is None else self._given)
+
     def test(self, arguments: Json, caller: Caller, tool: Json) -> Outcome:
         if self.problem:
             return f"it does not compile: {self.problem}"

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import time
 from collections.abc import Iterable
 
 from toolcrib.backends.cluster import Cluster
@@ -51,6 +52,9 @@ class ClusterSource:
                         raise
                     await asyncio.sleep(0.5)
             background.start(mirror.follow())
+
+    def age(self) -> float:
+        return time.monotonic() - min(mirror.contact for mirror in self._mirrors)
 
     def _on_stops(self, changes: list[Change]) -> None:
         if any((old and policy_record(old)) != (new and policy_record(new)) for old, new in changes):

@@ -66,6 +66,8 @@ def _release(resource: Json) -> Release:
     parameters = _parameters(spec)
     if spec.python and amount(spec.limits.memory) < 64 * 2**20:
         raise SpecError(("spec", "limits", "memory"), "must be at least 64Mi, to hold the interpreter")
+    for index, name in enumerate(spec.sensitive):
+        _check_declared(name, argument_names(parameters), "sensitive", index)
     if spec.http:
         _check_http(spec.http, argument_names(parameters))
     content = {key: value for key, value in spec.wire().items() if key in _DEFINITION}

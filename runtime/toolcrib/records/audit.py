@@ -1,0 +1,29 @@
+"""The audit trail: one JSON record for each call, to the `toolcrib.audit` logger and to Redis."""
+
+import asyncio
+import functools
+import logging
+
+from toolcrib.backends.fleet import Fleet
+from toolcrib.core.masking import printable
+from toolcrib.records.sink import Sink
+
+log = logging.getLogger("toolcrib.audit")
+
+
+class Audit:
+    def __init__(self, fleet: Fleet | None, namespace: str) -> None:
+        self._log = Sink("log", lambda batch, _: asyncio.to_thread(_write_log, batch))
+        self._stream = fleet and Sink("redis", functools.partial(fleet.add_audit, namespace))
+
+    def sinks(self) -> list[Sink]:
+        streams = [self._stream] if self._stream else []
+        return [*streams, self._log] if log.isEnabledFor(logging.INFO) else streams
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(sink.aclose() for sink in (self._log, self._stream) if sink))
+
+
+def _write_log(batch: list[bytes]) -> None:
+    for line in batch:
+        log.info(printable(line.decode()))
