@@ -2,14 +2,14 @@
 
 import re
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from yarl import URL
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.resources.http import Http, Placement
+from toolcrib.resources.http import WITH_BODY, FormField, Http, Placement
 
 _PLACEHOLDER = re.compile(r"{([^{}]*)}")
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
@@ -25,6 +25,7 @@ def build(http: Http, arguments: Json) -> Request:
     rest = dict(arguments)
     placed = [(spot, rest.pop(spot.argument)) for spot in http.place if spot.argument in rest]
     path, query = _fill(http, arguments, rest)
+    fixed = {unquote(pair.partition("=")[0]) for pair in query}
     headers: dict[str, str] = {}
     cookies: list[str] = []
     bodies: list[Any] = []
@@ -35,19 +36,21 @@ def build(http: Http, arguments: Json) -> Request:
         elif spot.where == "header" and value is not None:
             headers[name] = _header(name, value, spot)
         elif spot.where in ("query", "cookie"):
-            (query if spot.where == "query" else cookies).extend(_pairs(name, value, spot.style, spot.explode))
+            others = {each.name or each.argument for each in http.place if each.where == spot.where}
+            pairs = _own_pairs(name, value, spot, others | fixed)
+            (query if spot.where == "query" else cookies).extend(pairs)
     if cookies:
         headers["Cookie"] = "; ".join(cookies)
-    if http.method in ("POST", "PUT", "PATCH") and not any(spot.where == "body" for spot in http.place):
+    if http.method in WITH_BODY and http.encoding != "none" and not any(spot.where == "body" for spot in http.place):
         bodies.append(rest)
     else:
         query += _spread(rest, fixed={pair.partition("=")[0] for pair in query})
     body = None
     if bodies and http.encoding == "json":
-        headers["Content-Type"], body = "application/json", jsontext.dump(bodies[0]).encode()
-    elif bodies:
-        headers["Content-Type"] = "application/x-www-form-urlencoded"
-        body = "&".join(_spread(bodies[0]) if isinstance(bodies[0], dict) else []).encode()
+        headers["Content-Type"], body = http.content_type or "application/json", jsontext.dump(bodies[0]).encode()
+    elif bodies and http.encoding == "form":
+        headers["Content-Type"] = http.content_type or "application/x-www-form-urlencoded"
+        body = "&".join(_form(bodies[0], http.fields) if isinstance(bodies[0], dict) else []).encode()
     return Request(URL(path + ("?" + "&".join(query) if query else ""), encoded=True), headers, body)
 
 
@@ -95,9 +98,13 @@ def _data(value: Any) -> str:
     return quote(_text(value), safe="")
 
 
+def _set(value: Json) -> list[tuple[str, Any]]:
+    return [(key, item) for key, item in value.items() if item is not None]
+
+
 def _members(value: Any, explode: bool, encode: Any = _data) -> list[str]:
     if isinstance(value, dict):
-        return [f"{encode(key)}{'=' if explode else ','}{encode(item)}" for key, item in value.items()]
+        return [f"{encode(key)}{'=' if explode else ','}{encode(item)}" for key, item in _set(value)]
     return [encode(item) for item in (value if isinstance(value, list) else [value])]
 
 
@@ -106,7 +113,7 @@ def _segment(name: str, value: Any, spot: Placement | None) -> str:
     if style == "label":
         return "." + ("." if explode else ",").join(_members(value, explode))
     if style == "matrix":
-        return "".join(f";{pair}" for pair in _pairs(name, value, "form", explode))
+        return "".join(f";{pair.removesuffix('=')}" for pair in _pairs(name, value, "form", explode))
     return _data(jsontext.dump(value)) if style == "json" else ",".join(_members(value, explode))
 
 
@@ -123,12 +130,36 @@ def _pairs(name: str, value: Any, style: str | None, explode: bool | None) -> li
         return []
     if style == "json":
         return [f"{key}={_data(jsontext.dump(value))}"]
-    if style == "deepObject" and isinstance(value, dict):
-        return [pair for part, item in value.items() for pair in _pairs(f"{name}[{part}]", item, style, True)]
+    if style == "deepObject" and isinstance(value, dict | list):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        return [pair for part, item in parts for pair in _pairs(f"{name}[{part}]", item, style, True)]
     if explode or (explode is None and style not in _DELIMITERS):
         members = _members(value, True)
         return members if isinstance(value, dict) else [f"{key}={member}" for member in members]
-    return [f"{key}={_DELIMITERS.get(style or '', ',').join(_members(value, False))}"]
+    members, delimiter = _members(value, False), _DELIMITERS.get(style or "", ",")
+    if style in _DELIMITERS and isinstance(value, dict | list):
+        if any(delimiter in member for member in members):
+            raise _invalid(f'the members of {name} are separated by "{unquote(delimiter)}", so none can hold one')
+        members = [member.replace(",", delimiter) for member in members]  # The commas between keys and values.
+    return [f"{key}={delimiter.join(members)}"]
+
+
+def _own_pairs(name: str, value: Any, how: Placement | FormField, taken: set[str]) -> list[str]:
+    """The keys of an exploded object become names in the request, where they must not pose as others."""
+    pairs = _pairs(name, value, how.style, how.explode)
+    for key in (unquote(pair.partition("=")[0]) for pair in pairs):
+        if key != name and key in taken:
+            raise _invalid(f"{name} cannot hold {key}, which is passed separately")
+    return pairs
+
+
+def _form(values: Json, fields: list[FormField]) -> list[str]:
+    styled, taken = {field.name: field for field in fields}, set(values)
+    return [
+        pair
+        for name, value in values.items()
+        for pair in (_own_pairs(name, value, styled[name], taken) if name in styled else _spread({name: value}))
+    ]
 
 
 def _spread(arguments: Json, fixed: frozenset[str] | set[str] = frozenset()) -> list[str]:

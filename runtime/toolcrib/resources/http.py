@@ -1,13 +1,26 @@
 """How a Tool describes an HTTP request."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from toolcrib.resources.base import Model, ObjectName, Url, Word, exactly_one, guarded, require_one
 
-HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_|~-]+$", max_length=128)]
+_HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_|~-]+$"
+HeaderName = Annotated[str, Field(pattern=_HEADER_NAME, max_length=128)]
 HeaderText = Annotated[str, Field(pattern=r"^[^\r\n]*$", max_length=4096)]
+WITH_BODY = ("POST", "PUT", "PATCH")
+_RESERVED = re.compile(
+    r"(proxy|x-forwarded|x-original|x-http-method)(-.*)?|content-(length|type|encoding)|accept(-encoding)?"
+    r"|authorization|cookie|host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|forwarded|via"
+    r"|x-(real-ip|host|rewrite-url|method-override)"
+)
+
+
+def is_reserved(header: str) -> bool:
+    """Whether it says who is calling, or how the request is framed or routed. Some servers read `_` as `-`."""
+    return bool(_RESERVED.fullmatch(header.lower().replace("_", "-")))
 
 
 class KeyRef(Model):
@@ -47,6 +60,13 @@ def secret_names(headers: list[Header]) -> set[str]:
     return {header.value_from.secret_key_ref.name for header in headers if header.value_from}
 
 
+class Endpoint(Model):
+    url: Url
+    """The server's address."""
+    headers: Headers = Field(default=[])
+    """Headers to send."""
+
+
 class Placement(Model):
     argument: Word
     """The argument's name."""
@@ -61,6 +81,22 @@ class Placement(Model):
     explode: bool | None = None
     """Whether each member is written separately, as in OpenAPI. Default: only with `form`."""
 
+    @model_validator(mode="after")
+    def _settable_header(self) -> Self:
+        name = self.name or self.argument
+        if self.where == "header" and (is_reserved(name) or not re.fullmatch(_HEADER_NAME, name)):
+            raise ValueError(f'an argument cannot be the header "{name}"')
+        return self
+
+
+class FormField(Model):
+    name: Word
+    """The field's name."""
+    style: Literal["form", "spaceDelimited", "pipeDelimited", "deepObject", "json"] = "form"
+    """How it is written, as in OpenAPI."""
+    explode: bool | None = None
+    """Whether each member is written separately. Default: only with `form`."""
+
 
 class Http(Model):
     method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
@@ -71,5 +107,9 @@ class Http(Model):
     """Headers to send."""
     place: list[Placement] = Field(default=[], max_length=256)
     """Where particular arguments go. The rest form the body of a POST, PUT or PATCH, or else the query."""
-    encoding: Literal["json", "form"] = "json"
-    """How the body is written."""
+    encoding: Literal["json", "form", "none"] = "json"
+    """How the body is written. With `none` there is no body, and the rest form the query."""
+    content_type: str | None = Field(default=None, pattern=r"^[ -~]+$", max_length=253)
+    """The body's media type, if it is not the usual one for `encoding`."""
+    fields: list[FormField] = Field(default=[], max_length=256)
+    """How particular fields of a form are written. Of the rest, a list repeats its name and an object is JSON."""
