@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from toolcrib.cli import files, local, operator, stops, tools
+from toolcrib.cli import approvals, audit, files, local, operator, servers, stops, tools, ui
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.masking import printable
 
@@ -16,6 +16,8 @@ COMMANDS: list[Callable[..., Any]] = [
     *(local.up, local.down, operator.operator),
     *(files.lint, files.export, tools.list_, tools.call, tools.explain),
     *(stops.disable, stops.enable),
+    servers.accept,
+    *(approvals.approvals, approvals.approve, approvals.deny, audit.audit, ui.ui),
 ]
 
 

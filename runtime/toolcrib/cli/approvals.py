@@ -1,0 +1,176 @@
+"""`approvals`, `approve` and `deny`."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from toolcrib.cli import output
+from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output
+from toolcrib.core import clock
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.masking import printable
+
+Name = Annotated[str, Argument(help="The approval, as `approvals` or kubectl names it.")]
+Reason = Annotated[str, Option(help="Why. It is recorded, and the model is told the reason for a denial.")]
+COLUMNS = ("name", "tool", "agent", "user", "phase", "approvals", "left", "arguments")
+T = TypeVar("T")
+
+
+def _left(call: dict[str, Any]) -> str | None:
+    minutes, seconds = divmod(max(0, int(clock.seconds_until(call["expiresAt"]))), 60)
+    return (f"{minutes}m{seconds:02}s" if minutes < 120 else f"{minutes // 60}h") if call["open"] else None
+
+
+def _row(call: dict[str, Any]) -> dict[str, Any]:
+    preview = call["preview"] if len(call["preview"]) <= 60 else call["preview"][:59] + "…"
+    return {**call, **call["caller"], "left": _left(call), "arguments": preview}
+
+
+def _show(call: dict[str, Any]) -> None:
+    caller = ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in call["caller"].items())
+    facts = [
+        ("Approval", call["name"]),
+        ("Tool", f"{call['tool']}, revision {call['revision']}"),
+        ("Caller", caller),
+        ("Requester", call["requester"]),
+        ("Why", call["why"]),
+        ("Phase", f"{call['phase']}. {call['message']}"),
+        ("Time left", _left(call)),
+        ("Sensitive", ", ".join(call["sensitive"])),
+        *((each["verdict"], ": ".join(filter(None, (each["user"], each["reason"])))) for each in call["decisions"]),
+    ]
+    for label, value in facts:
+        if value:
+            print(f"{label + ':':11}{printable(value)}")
+    _show_arguments("Arguments", call["arguments"])
+    for edit in call["edits"]:
+        _show_arguments(f"Edit approved by {', '.join(edit['by'])}", edit["arguments"])
+
+
+def _show_arguments(title: str, text: str) -> None:
+    """The margin keeps an edit that is not JSON from passing for one of our own lines."""
+    print(f"{printable(title)}:")
+    print(textwrap.indent(_escaped(text), "  | "), flush=True)
+
+
+def _escaped(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+async def approvals(
+    name: Annotated[str | None, Argument(help="Show this one in full.")] = None,
+    everything: Annotated[bool, Option("--all", help="Include the calls that have ended.")] = False,
+    watch: Annotated[bool, Option("--watch", "-w", help="Go on to print each change.")] = False,
+    form: Output = "table",
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """List the calls that wait for a decision, oldest first."""
+    from toolcrib.backends.cluster import Cluster
+    from toolcrib.operations import approvals
+    from toolcrib.resources import yamltext
+
+    async with Cluster(kubeconfig, context, namespace) as cluster:
+        one = await approvals.find(cluster, name) if name else None
+        if watch:
+            header, only = True, one["metadata"]["name"] if one else None
+            async for batch in approvals.watch(cluster, only, everything=everything):
+                if form == "table":
+                    output.table([_row(approvals.summary(each)) for each in batch], COLUMNS, header=header)
+                    header = False
+                else:
+                    for each in batch:
+                        text = json.dumps(each) if form == "json" else "---\n" + yamltext.dump([each]).rstrip("\n")
+                        print(text, flush=True)
+        elif one:
+            _show(approvals.details(one)) if form == "table" else output.data(one, form)
+        elif (found := await approvals.listed(cluster, everything=everything)) and form == "table":
+            output.table([_row(approvals.summary(each)) for each in found], COLUMNS)
+        elif form == "table":
+            output.say(f"No {'' if everything else 'open '}approvals in {cluster.namespace}.")
+        else:
+            output.data(found, form)
+
+
+def _edited(text: str, check: Callable[[str], T]) -> T:
+    """The file is kept if the edit is refused."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="toolcrib-", suffix=".json", delete=False) as file:
+        file.write(_escaped(text) + "\n")
+    try:
+        subprocess.run([*shlex.split(editor), file.name], check=True)
+        edit = check(Path(file.name).read_text("utf-8-sig"))
+    except (OSError, ValueError, subprocess.CalledProcessError, ToolcribError) as error:
+        raise ToolcribError(f"{error}\nNothing was decided. Your edit is in {file.name}") from None
+    os.unlink(file.name)
+    return edit
+
+
+def approve(
+    name: Name,
+    arguments: Annotated[str | None, Option(help="Approve this JSON object in place of all the arguments.")] = None,
+    edit: Annotated[bool, Option("--edit", help="Change the arguments in $EDITOR first.")] = False,
+    reason: Reason = "",
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Show a call, and approve it under your own user name. A decision is final."""
+    import uvloop
+
+    from toolcrib.backends.cluster import Cluster
+    from toolcrib.operations import approvals
+
+    def ask(operation: Callable[..., Awaitable[T]], *given: Any) -> T:
+        """No event loop runs while a person types, so that Ctrl-C works at once."""
+
+        async def connected() -> T:
+            async with Cluster(kubeconfig, context, namespace) as cluster:
+                return await operation(cluster, *given)
+
+        return uvloop.run(connected())
+
+    if edit and arguments is not None:
+        raise BadParameter("give --arguments or --edit, not both")
+    approval = ask(approvals.find, name)
+    call = approvals.details(approval)
+    _show(call)
+    approvals.check_open(approval)
+    if not yes and not sys.stdin.isatty():
+        raise ToolcribError("there is no terminal to ask on. To approve the call above, add --yes")
+    if edit:
+        arguments = _edited(call["arguments"], lambda text: ask(approvals.checked_edit, approval, text))
+    elif arguments is not None:
+        arguments = ask(approvals.checked_edit, approval, arguments)
+    if arguments:
+        _show_arguments("Your edit", approvals.indented(arguments))
+    if not yes:
+        typer.confirm("Approve your edit?" if arguments else "Approve the call as it was made?", abort=True)
+    _report(ask(approvals.decide, name, call["uid"], "Approve", reason, arguments))
+
+
+async def deny(
+    name: Name, reason: Reason = "", namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
+) -> None:
+    """Deny a call. One denial ends it."""
+    from toolcrib.backends.cluster import Cluster
+    from toolcrib.operations import approvals
+
+    async with Cluster(kubeconfig, context, namespace) as cluster:
+        _report(await approvals.decide(cluster, name, None, "Deny", reason))
+
+
+def _report(approval: dict[str, Any]) -> None:
+    print(printable(f"{approval['metadata']['name']}: {approval['status']['phase']}. {approval['status']['message']}"))

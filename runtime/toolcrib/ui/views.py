@@ -1,0 +1,100 @@
+"""One screenful of the catalogue, and of recent calls. The browser is never sent all of either."""
+
+import heapq
+import json
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from toolcrib.core import jsontext
+from toolcrib.core.jsontext import Json
+from toolcrib.operations.audit import Entry
+from toolcrib.operations.stops import BY, REASON, TARGET
+from toolcrib.resources.base import STOP_LABEL
+from toolcrib.resources.kinds import labels_of
+from toolcrib.rules.policy import Policy
+from toolcrib.state.compile import face_of
+from toolcrib.state.format import policy_record
+
+ROWS = 50
+BARS = 60
+_CONDITIONS = ("Ready", "Healthy", "Propagated")
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self._compiled: dict[str, Policy] = {}
+
+    def page(self, tools: Collection[Json], policies: Collection[Json], query: str, troubled: bool, start: int) -> Json:
+        versions = {each["metadata"]["resourceVersion"]: each for each in policies}
+        self._compiled = {key: self._compiled.get(key) or Policy(policy_record(each)) for key, each in versions.items()}
+        stops = {each["metadata"]["name"]: _stop(each) for each in policies if STOP_LABEL in labels_of(each)}
+        words = query.lower().split()
+        found = [tool for tool in tools if (not troubled or _troubled(tool)) and (not words or _matches(tool, words))]
+        start = max(0, min(start, (len(found) - 1) // ROWS * ROWS))
+        shown = heapq.nsmallest(start + ROWS, found, key=lambda tool: tool["metadata"]["name"])[start:]
+        rows = [self._row(tool, stops) for tool in shown]
+        return {"rows": rows, "start": start, "size": ROWS, "found": len(found), "stops": list(stops.values())}
+
+    def _row(self, tool: Json, stops: dict[str, Json]) -> Json:
+        face, status = face_of(tool), tool.get("status", {})
+        names = {face.name, status.get("name", face.name)}  # After a broken edit, the old name still serves.
+        selecting = sorted(
+            policy.name
+            for policy in self._compiled.values()
+            if any(policy.selects(name, face.group, face.labels) for name in names)
+        )
+        return {key: status.get(key) for key in ("revision", "implementation", "pods", "canary", "rolledBack")} | {
+            "resource": tool["metadata"]["name"],
+            "name": status.get("name", face.name),
+            "group": face.group,
+            "enabled": face.enabled,
+            "description": jsontext.clip(tool["spec"].get("description", ""), 200),
+            "conditions": {each["type"]: each for each in status.get("conditions", ()) if each["type"] in _CONDITIONS},
+            "policies": [name for name in selecting if name not in stops],
+            "stops": [stops[name] for name in selecting if name in stops],
+        }
+
+
+def _stop(policy: Json) -> Json:
+    notes = policy["metadata"].get("annotations", {})
+    fields = {"target": notes.get(TARGET), "by": notes.get(BY), "reason": notes.get(REASON)}
+    return fields | {"name": policy["metadata"]["name"]}
+
+
+def _troubled(tool: Json) -> bool:
+    status = tool.get("status", {})
+    states = [each["status"] for each in status.get("conditions", ()) if each["type"] in _CONDITIONS]
+    return set(states) != {"True"} or bool(status.get("rolledBack"))
+
+
+def _matches(tool: Json, words: list[str]) -> bool:
+    spec, names = tool["spec"], f"{tool['metadata']['name']} {tool.get('status', {}).get('name', '')}"
+    text = f"{names} {spec.get('group', '')} {spec.get('description', '')}".lower()
+    return all(word in text for word in words)
+
+
+def calls(entries: Collection[Entry], query: str, status: str) -> Json:
+    """The chart reaches back to the oldest call in hand, from a minute to an hour."""
+    now, words = time.time(), query.lower().split()
+    age = now - next(iter(entries)).time if entries else 0
+    step = next((step for step in (1, 5, 15) if age <= step * (BARS - 1)), 60)
+    found = [entry for entry in entries if status in ("", entry.record["status"]) and _about(entry, words)]
+    first = int(now // step) - BARS + 1
+    bars: list[Counter[str]] = [Counter() for _ in range(BARS)]
+    for entry in found:
+        if (index := int(entry.time // step) - first) >= 0:
+            bars[min(index, BARS - 1)][entry.record["status"]] += 1
+    rows = [_call(entry) for entry in reversed(found[-ROWS:])]
+    return {"rows": rows, "bars": bars, "step": step, "from": first * step, "found": len(found), "kept": len(entries)}
+
+
+def _about(entry: Entry, words: Iterable[str]) -> bool:
+    caller = entry.record["caller"]
+    names = (entry.record["tool"], *(caller.get(key, "") for key in ("user", "agent", "tenant")))
+    return all(any(word in name.lower() for name in names) for word in words)
+
+
+def _call(entry: Entry) -> Json:
+    arguments = json.dumps(entry.record["arguments"], indent=2, ensure_ascii=False)
+    return entry.record | {"id": entry.cursor, "arguments": arguments}
