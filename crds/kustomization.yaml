@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
 - tools.yaml
 - toolpolicies.yaml
+- toolservers.yaml
 - toolcallapprovals.yaml
 - admission.yaml
 - roles.yaml

@@ -6,10 +6,13 @@ metadata:
   name: toolcrib-operator
 rules:
   - apiGroups: [toolcrib.dev]
-    resources: [tools, toolpolicies, toolcallapprovals]
+    resources: [tools, toolpolicies, toolservers, toolcallapprovals]
     verbs: [get, list, watch]
   - apiGroups: [toolcrib.dev]
-    resources: [tools/status, toolpolicies/status, toolcallapprovals/status]
+    resources: [tools]
+    verbs: [create, update, delete]
+  - apiGroups: [toolcrib.dev]
+    resources: [tools/status, toolpolicies/status, toolservers/status, toolcallapprovals/status]
     verbs: [update]
   - apiGroups: [toolcrib.dev]
     resources: [toolcallapprovals]
@@ -66,3 +69,13 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [toolcallapprovals]
     verbs: [get, list, watch, patch]
+---
+# May call tools through a gateway.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-caller
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [tools]
+    verbs: [call]

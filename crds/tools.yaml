@@ -61,11 +61,6 @@ spec:
           spec:
             description: A tool that agents may call.
             properties:
-              name:
-                maxLength: 253
-                pattern: ^[A-Za-z0-9_./:-]+$
-                type: string
-                description: 'What the model calls. Default: `metadata.name` with `-` and `.` as `_`.'
               group:
                 maxLength: 253
                 minLength: 1
@@ -125,6 +120,43 @@ spec:
                 - message: 'a caller confirms alone: leave count out'
                   rule: '!has(self.by) || self.by != ''Caller'' || !has(self.count) || self.count == 1'
                 description: Makes every call wait for a person.
+              healthCheck:
+                properties:
+                  url:
+                    maxLength: 2048
+                    pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                    type: string
+                    description: 'Healthy if a GET is answered below 400. Default: the MCP server''s list, or the
+                      tool''s `health` function.'
+                  interval:
+                    description: 'The time between checks, give or take a tenth. Default: `30s`.'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: duration(self) > duration('0s')
+                  timeout:
+                    description: 'How long a check may take. Default: `5s`.'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: duration(self) > duration('0s')
+                  unhealthyThreshold:
+                    description: 'After this many failures in a row the tool is unavailable, until a check passes.
+                      Default: `3`.'
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                type: object
+                description: How each Toolbox checks that the tool can be reached from where it is.
+              name:
+                maxLength: 253
+                pattern: ^[A-Za-z0-9_./:-]+$
+                type: string
+                description: 'What the model calls. Default: `metadata.name` with `-` and `.` as `_`.'
               description:
                 description: What the tool does, for the model.
                 maxLength: 65536
@@ -298,15 +330,66 @@ spec:
                     maxItems: 256
                     type: array
                   encoding:
-                    description: 'How the body is written. Default: `json`.'
+                    description: 'How the body is written. With `none` there is no body, and the rest form the query.
+                      Default: `json`.'
                     enum:
                     - json
                     - form
+                    - none
                     type: string
+                  contentType:
+                    maxLength: 253
+                    pattern: ^[ -~]+$
+                    type: string
+                    description: The body's media type, if it is not the usual one for `encoding`.
+                  fields:
+                    description: How particular fields of a form are written. Of the rest, a list repeats its name
+                      and an object is JSON.
+                    items:
+                      properties:
+                        name:
+                          description: The field's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        style:
+                          description: 'How it is written, as in OpenAPI. Default: `form`.'
+                          enum:
+                          - form
+                          - spaceDelimited
+                          - pipeDelimited
+                          - deepObject
+                          - json
+                          type: string
+                        explode:
+                          type: boolean
+                          description: 'Whether each member is written separately. Default: only with `form`.'
+                      required:
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
                 required:
                 - url
                 type: object
                 description: Sends an HTTP request.
+              mcp:
+                properties:
+                  server:
+                    description: A ToolServer with `spec.mcp`.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  tool:
+                    description: The server's name for the tool.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - server
+                - tool
+                type: object
+                description: Calls a tool of an MCP server.
               python:
                 properties:
                   source:
@@ -343,8 +426,9 @@ spec:
             - description
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of builtin, http, python
-              rule: '(has(self.builtin) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.python) ? 1 : 0) == 1'
+            - message: set exactly one of builtin, http, mcp, python
+              rule: '(has(self.builtin) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.mcp) ? 1 : 0) + (has(self.python)
+                ? 1 : 0) == 1'
           status:
             description: What the operator made of the spec.
             properties:

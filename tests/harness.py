@@ -20,14 +20,14 @@ from toolcrib.local.home import AGENT
 from toolcrib.local.processes import alive as alive
 from toolcrib.local.system import LocalSystem, binding
 from toolcrib.resources import yamltext
-from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, TOOL
+from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, SERVER, TOOL
 from toolcrib.state.compile import compile_tool
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TOOLCRIB_CORPUS", ROOT.parent / "shared/corpus"))
 needs_corpus = pytest.mark.skipif(not CORPUS.exists(), reason="no corpus: set TOOLCRIB_CORPUS to its folder")
 ANY_OBJECT = {"type": "object"}
-KINDS = {kind.name: kind for kind in (TOOL, POLICY, APPROVAL, SECRET)}
+KINDS = {kind.name: kind for kind in (TOOL, POLICY, SERVER, APPROVAL, SECRET)}
 
 
 def tool(resource, /, labels=None, **spec):

@@ -13,7 +13,8 @@ from toolcrib.backends.cluster import Cluster, slim
 from toolcrib.backends.mirror import Change, Mirror
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
-from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind
+from toolcrib.executors.outbound import Outbound
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.format import POLICIES, STATE_LABEL
 from toolcrib_operator import metrics
 from toolcrib_operator.namespace import Namespace, age
@@ -24,13 +25,14 @@ from toolcrib_operator.settings import Settings
 log = logging.getLogger("toolcrib.operator")
 WORKERS = 8
 # In the order in which their first jobs are queued: a ConfigMap is an orphan only once every Tool has had its say.
-WATCHED: dict[Kind, str] = {POLICY: "", TOOL: "", CONFIG_MAP: STATE_LABEL, APPROVAL: ""}
+WATCHED: dict[Kind, str] = {POLICY: "", SERVER: "", TOOL: "", CONFIG_MAP: STATE_LABEL, APPROVAL: ""}
 
 
 class Controller:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
         self._queue, self._slow = Queue(), Queue()
+        self.outbound = Outbound()
         self._namespaces: dict[str, Namespace] = {}
         self._mirrors: dict[str | None, dict[Kind, Mirror]] = {
             watched: {
@@ -51,7 +53,9 @@ class Controller:
 
     def _namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
-            scope = Scope(name, self._cluster, self._mirrors_of(name), self._queue, self._slow, self._settings)
+            scope = Scope(
+                name, self._cluster, self._mirrors_of(name), self._queue, self._slow, self._settings, self.outbound
+            )
             self._namespaces[name] = Namespace(scope)
         return self._namespaces[name]
 
@@ -144,3 +148,4 @@ async def run(settings: Settings) -> None:
         async with metrics.serving(settings.listen, controller.trouble), contextlib.aclosing(background):
             await controller.start(background)
             await controller.watch()
+        await controller.outbound.close()

@@ -4,12 +4,13 @@ import asyncio
 
 from toolcrib.backends.mirror import Change
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.coverage import coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
 from toolcrib_operator.approvals import Approvals
 from toolcrib_operator.policies import Policies
 from toolcrib_operator.scope import Condition, Scope, ready, stalled, waiting
+from toolcrib_operator.servers import Servers
 from toolcrib_operator.tools import Outcome, Tools, identity
 
 
@@ -19,13 +20,19 @@ class Namespace:
         self.policies = Policies(scope)
         self.tools = Tools(scope, self.policies)
         self._approvals = Approvals(scope)
+        self._servers = Servers(scope)
         self._keyed = False
 
     def on_change(self, kind: Kind, change: Change) -> None:
         name = change.latest["metadata"]["name"]
         if kind is TOOL:
             self.tools.note(change)
+            self._servers.note_tool(change)
             self._queue.add((self.reconcile_tool, name))
+        elif kind is SERVER:
+            self._servers.note_server(change)
+            for tool in self.tools.affected_by(change):
+                self._queue.add((self.reconcile_tool, tool))
         elif kind is POLICY:
             if self.policies.note(change):
                 self._queue.add((self._publish_policies, POLICIES))
@@ -76,6 +83,8 @@ class Namespace:
 
     def _tool_conditions(self, outcome: Outcome) -> list[Condition]:
         state = outcome.state
+        if outcome.reason == "ServerMissing":
+            return waiting(outcome.reason, f"{outcome.problem}.")
         if outcome.problem or state is None:
             meanwhile = f"Revision {state.releases[0].revision} keeps serving" if state else "Nothing is served"
             return stalled(outcome.reason, f"{outcome.problem}. {meanwhile} until this is fixed.")

@@ -10,6 +10,7 @@ from toolcrib.backends.mirror import Mirror
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.executors.outbound import Outbound
 from toolcrib.resources.kinds import EVENT, Kind
 from toolcrib_operator.queue import Queue
 from toolcrib_operator.settings import Settings
@@ -45,6 +46,7 @@ class Scope:
     slow: Queue
     """For jobs that wait on servers outside the cluster, and must not hold up the others."""
     settings: Settings
+    outbound: Outbound
 
     def get(self, kind: Kind, name: str) -> Json | None:
         return self.mirrors[kind].objects.get((self.namespace, name))

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from toolcrib.backends.mirror import Change
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import CONFIG_MAP, TOOL, labels_of
-from toolcrib.state.compile import compile_tool, keep_last_good
+from toolcrib.resources.http import Endpoint
+from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL, labels_of
+from toolcrib.state.compile import compile_tool, keep_last_good, server_of
 from toolcrib.state.files import name_taken
 from toolcrib.state.format import ToolState, decode_tool, encode_tool, map_name
 from toolcrib_operator.policies import Policies
@@ -37,6 +38,8 @@ class Tools:
         self._outcomes: dict[str, tuple[object, Outcome]] = {}
         self.claimants: dict[str, set[str]] = {}
         """The resources that want a name which another holds."""
+        self._servers: dict[str, str] = {}
+        """The ToolServer that each `mcp` Tool calls."""
         self._changed_at = time.monotonic()
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -50,24 +53,36 @@ class Tools:
         if inputs(change.old) != inputs(change.new):
             self._changed_at = time.monotonic()
 
+    def affected_by(self, change: Change) -> list[str]:
+        """The Tools that a change to a ToolServer sends elsewhere."""
+        if _endpoint(change.old) == _endpoint(change.new):
+            return []
+        return [tool for tool, server in self._servers.items() if server == change.latest["metadata"]["name"]]
+
     def decide(self, name: str) -> Outcome:
         """Never waits, so Tools get their names in the order in which they were queued: oldest first."""
         resource = self._scope.get(TOOL, name)
         known, outcome = self._outcomes.pop(name, (None, Outcome(None)))
+        self._servers.pop(name, None)
+        endpoint = None
+        if resource and (server := server_of(resource)):
+            self._servers[name], endpoint = server, _endpoint(self._scope.get(SERVER, server))
         if resource is None:
             outcome = Outcome(None)
-        elif known != inputs(resource) or outcome.reason == "NameConflict":
-            outcome = self._compile(resource)
+        elif known != (inputs(resource), endpoint) or outcome.reason == "NameConflict":
+            outcome = self._compile(resource, endpoint)
         if resource:
-            self._outcomes[name] = inputs(resource), outcome
+            self._outcomes[name] = (inputs(resource), endpoint), outcome
         self._hold(name, outcome.state)
         return outcome
 
-    def _compile(self, resource: Json) -> Outcome:
+    def _compile(self, resource: Json, endpoint: Endpoint | None) -> Outcome:
         name, previous = resource["metadata"]["name"], self.states.get(resource["metadata"]["name"])
         if previous and previous.uid != resource["metadata"]["uid"]:
             previous = None
-        state, problem = compile_tool(resource, previous)
+        state, problem = compile_tool(resource, previous, endpoint)
+        if name in self._servers and not endpoint:
+            return Outcome(state, problem, "ServerMissing")
         holder = self._holders.get(map_name(state.name), name) if state else name
         if state is None or holder == name:
             return Outcome(state, problem)
@@ -98,6 +113,13 @@ class Tools:
             if not actual or (actual.get("data") != wanted["data"] and _may_gain_policies(actual, state)):
                 await self._policies.publish(self._changed_at)
             await self._scope.publish(CONFIG_MAP, wanted)
+
+
+def _endpoint(server: Json | None) -> Endpoint | None:
+    try:
+        return (server and Endpoint.read(server["spec"].get("mcp"))) or None
+    except SpecError:
+        return None
 
 
 def identity(state: ToolState | None) -> object:

@@ -15,6 +15,7 @@ from toolcrib.backends.fleet import Fleet
 from toolcrib.backends.secrets import Secrets, WatchedSecrets
 from toolcrib.calls.call import Call
 from toolcrib.calls.catalogue import Catalogue
+from toolcrib.calls.health import Health
 from toolcrib.calls.path import CallPath
 from toolcrib.calls.paused import PausedCalls
 from toolcrib.calls.rates import Rates
@@ -27,6 +28,7 @@ from toolcrib.core.result import Result
 from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
+from toolcrib.executors.mcp import McpTools
 from toolcrib.executors.outbound import Outbound
 from toolcrib.formats.providers import Format
 from toolcrib.lists.lists import Lists
@@ -60,7 +62,9 @@ class Toolbox:
         self._outbound = outbound = Outbound()
         inline = InlineTools(outbound, secrets)
         self.sandbox = inline.loader.counters
-        self.catalogue = Catalogue({"builtin": self._builtins, "http": HttpTools(outbound, secrets), "python": inline})
+        http, mcp = HttpTools(outbound, secrets), McpTools(outbound, secrets)
+        self.catalogue = Catalogue({"builtin": self._builtins, "http": http, "mcp": mcp, "python": inline})
+        background.start(Health(self.catalogue, outbound, background).follow())
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
         self._lists = Lists(self.catalogue)
         self.desk = Desk(approvals, background)
@@ -75,7 +79,9 @@ class Toolbox:
     def _readings(self) -> dict[str, float]:
         sandbox = {f"sandbox_{name}_total": value for name, value in dataclasses.asdict(self.sandbox).items()}
         loaded = {"tools": len(self.catalogue.snapshot.tools), "state_age_seconds": self.age()}
-        return sandbox | loaded | {"running_calls": self._turns.running}
+        return (
+            sandbox | loaded | {"running_calls": self._turns.running, "unhealthy_tools": len(self.catalogue.unhealthy)}
+        )
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -122,9 +128,11 @@ class Toolbox:
         if self._fleet:
             await self._fleet.aclose()
 
-    def register(self, function: Function, name: str | None = None) -> Function:
-        """Offers a function to the Tools that name it. Nothing is callable without a Tool."""
-        self._builtins.register(name or function.__name__, function)
+    def register(
+        self, function: Function, name: str | None = None, *, health: Callable[[], Any] | None = None
+    ) -> Function:
+        """Offers a function to the Tools that name it. `health`, sync or async, fails by raising or giving False."""
+        self._builtins.register(name or function.__name__, function, health)
         self.catalogue.touch()
         return function
 

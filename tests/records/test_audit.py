@@ -129,7 +129,7 @@ async def test_planted_values_appear_nowhere(space, upstream, spans, caplog):
     hidden = {"parameters": schema, "sensitive": ["pin"]}
     header = {"name": "Authorization", "valueFrom": {"secretKeyRef": {"name": "key", "key": "token"}}}
     http = {"url": upstream.url, "headers": [header]}
-    source = "def execute(ctx, pin: str): ctx.log.warning(pin); print(pin); raise ValueError([pin, ctx.secrets])"
+    source = "def execute(ctx, pin: str): ctx.logger.warning(pin); print(pin); raise ValueError([pin, ctx.secrets])"
     await space.approvers("alice")
     await space.grant_secret("key")
     await space.put(

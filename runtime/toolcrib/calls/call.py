@@ -110,7 +110,7 @@ class Call:
             text = "The tool has changed since approval was asked for, so that approval is void. The call did not run."
             raise Halt("denied", "revision_changed", f"{text} Call it afresh if it is still wanted.")
         if obstacle := self.catalogue.obstacle(version):
-            raise unavailable("not_runnable", f'"{self.name}" {obstacle}')
+            raise unavailable(obstacle[0], f'"{self.name}" {obstacle[1]}')
 
     def _judge_caller(self, tool: Tool) -> Access:
         policies = self.catalogue.snapshot.policies

@@ -18,6 +18,8 @@ class Catalogue:
         self.executors = executors
         self._listeners: set[asyncio.Event] = set()
         self.observers: list[Callable[[], None]] = []
+        self.unhealthy: dict[tuple[str, str], str] = {}
+        """Why, by name and revision."""
         self._aliases: dict[str, str] = {}
         self._aliased: Snapshot | None = None
 
@@ -71,8 +73,12 @@ class Catalogue:
         tool = self.snapshot.tools.get(name)
         return tool is not None and any(version.release.definition.code == code for version in tool.versions)
 
-    def obstacle(self, version: Version) -> str | None:
-        return self.executors[version.implementation].obstacle(version.release)
+    def obstacle(self, version: Version) -> tuple[str, str] | None:
+        """A reason, and the rest of a sentence that begins with the tool's name."""
+        if self.unhealthy and (cause := self.unhealthy.get((version.release.face.name, version.revision))):
+            return "unhealthy", f"is failing its health check ({cause})."
+        lack = self.executors[version.implementation].obstacle(version.release)
+        return ("not_runnable", lack) if lack else None
 
     def offered(self, caller: Caller) -> Iterator[tuple[Tool, Version]]:
         snapshot = self.snapshot

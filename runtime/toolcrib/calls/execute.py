@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 from toolcrib.calls.call import Call
 from toolcrib.core.masking import scrub
 from toolcrib.core.result import Halt, Result, failed, too_large
+from toolcrib.executors.base import Content
 
 log = logging.getLogger("toolcrib")
 
@@ -21,10 +22,15 @@ async def execute(call: Call) -> Result:
     try:
         async with asyncio.timeout(version.timeout) as deadline:
             value = await call.catalogue.executors[version.implementation].run(call)
-        text = _text(value, version.max_output)
-        if version.returns and (faults := version.returns.faults(value if type(value) is str else from_json(text))):
+        blocks = None
+        if type(value) is Content:
+            value, text, blocks = value
+        else:
+            text = _text(value, version.max_output)
+        plain = type(value) is str or blocks is not None
+        if version.returns and (faults := version.returns.faults(value if plain else from_json(text))):
             raise failed("result", f"The tool ran, but its result does not fit its schema: {faults}")
-        return Result("ok", "ok", text, value)
+        return Result("ok", "ok", text, value, content=blocks)
     except Halt as halt:
         return halt.result
     except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -133,7 +133,9 @@ class PausedCalls:
         phase = "Succeeded" if result.status == "ok" else "Failed"
         await self._desk.finish(claimed, phase, f"The result was {result.status} ({result.reason})")  # type: ignore[arg-type]
         if call.edited and call.shown:
-            result.text = f"An approver changed the arguments to {call.shown.decode()}.\n{result.text}"
+            note = f"An approver changed the arguments to {call.shown.decode()}."
+            result.text = f"{note}\n{result.text}"
+            result.content = result.content and [{"type": "text", "text": note}, *result.content]
         return result
 
 

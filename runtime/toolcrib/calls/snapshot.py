@@ -61,7 +61,7 @@ class Tool:
 
     @functools.cached_property
     def restrictions(self) -> str:
-        unrestricting = ("name", "group", "labels", "sensitive")
+        unrestricting = ("name", "group", "labels", "sensitive", "healthCheck")
         return jsontext.dump([{k: v for k, v in face.wire().items() if k not in unrestricting} for face in self.faces])
 
 

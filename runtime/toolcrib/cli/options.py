@@ -9,3 +9,4 @@ Namespace = Annotated[str | None, Option("--namespace", "-n", help="Default: the
 Context = Annotated[str | None, Option("--context", help="The kubeconfig context to use.")]
 Kubeconfig = Annotated[Path | None, Option("--kubeconfig", help="Default: $KUBECONFIG, then ~/.kube/config.")]
 Output = Annotated[Literal["table", "json", "yaml"], Option("--output", "-o", help="How to print.")]
+Print = Annotated[bool, Option("--print", help="Change nothing: print what to commit to Git.")]

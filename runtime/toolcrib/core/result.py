@@ -17,6 +17,8 @@ class Result:
     approval: str | None = None
     revision: str | None = None
     retry_after: float | None = None
+    content: list[dict[str, Any]] | None = None
+    """An MCP tool's content blocks, as they came."""
 
 
 class Halt(Exception):

@@ -1,8 +1,8 @@
 """What the call path and an executor ask of each other."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
@@ -31,7 +31,25 @@ class Job(Protocol):
         """Raises Halt if the tool has been stopped. An executor that waited asks this before it acts."""
 
 
+class Probe(NamedTuple):
+    """A health check. Tools whose probes have equal keys share one. It fails by raising, or by giving False."""
+
+    key: Hashable
+    run: Callable[[], Awaitable[object]]
+
+
+class Content(NamedTuple):
+    """What `run` gives for a result that is made of MCP content blocks."""
+
+    value: Any
+    text: str
+    blocks: list[Json]
+
+
 class Executor(Protocol):
+    def probe(self, release: Release) -> Probe | None:
+        """Never the tool's real action."""
+
     def obstacle(self, release: Release) -> str | None:
         """Why this process cannot run the tool, continuing a sentence that begins with the tool's name."""
 

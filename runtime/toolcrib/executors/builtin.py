@@ -5,12 +5,12 @@ import contextvars
 import inspect
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.executors.base import Job, not_taken
+from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.schemas.functions import Parameters
 from toolcrib.state.format import Release
 
@@ -18,8 +18,10 @@ log = logging.getLogger("toolcrib")
 
 
 class _Function:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.call = function
+    checking: Future[Any] | None = None
+
+    def __init__(self, function: Callable[..., Any], health: Callable[[], Any] | None) -> None:
+        self.call, self.health = function, health
         self.is_async = inspect.iscoroutinefunction(function)
         parameters = Parameters(function)
         self.accepted = None if parameters.rest else set(parameters.named)
@@ -43,8 +45,20 @@ class Builtins:
         # Threads start on demand. Each tool's own concurrency is the real bound, so none starves another.
         self._threads = ThreadPoolExecutor(10_000, "toolcrib-builtin")
 
-    def register(self, name: str, function: Callable[..., Any]) -> None:
-        self._functions[name] = _Function(function)
+    def register(self, name: str, function: Callable[..., Any], health: Callable[[], Any] | None) -> None:
+        self._functions[name] = _Function(function, health)
+
+    def probe(self, release: Release) -> Probe | None:
+        function = self._functions[_function_name(release)]
+
+        async def check() -> Any:
+            assert function.health
+            if not function.checking or function.checking.done():  # One that hangs gets no second thread.
+                function.checking = self._threads.submit(function.health)
+            answer = await asyncio.wrap_future(function.checking)
+            return await answer if inspect.isawaitable(answer) else answer
+
+        return Probe(function, check) if function.health else None
 
     def obstacle(self, release: Release) -> str | None:
         name = _function_name(release)

@@ -22,6 +22,9 @@ class HttpTools:
     def obstacle(self, release: Release) -> None:
         return None
 
+    def probe(self, release: Release) -> None:
+        return None
+
     async def run(self, job: Job) -> Any:
         http = job.release.definition.http
         assert http

@@ -9,9 +9,10 @@ from typing import Any
 
 from toolcrib.backends.secrets import Secrets
 from toolcrib.core import jsontext
+from toolcrib.core.caller import Caller
 from toolcrib.core.masking import printable, scrub
 from toolcrib.core.result import Halt, failed
-from toolcrib.executors.base import Job, not_taken
+from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.executors.fetch import fetch
 from toolcrib.executors.outbound import Outbound
 from toolcrib.resources.base import amount, seconds
@@ -22,6 +23,22 @@ from toolcrib.state.format import Release
 
 UNCONFINED = "TOOLCRIB_RUN_INLINE_TOOLS_UNCONFINED"
 log = logging.getLogger("toolcrib.inline")
+
+
+@dataclasses.dataclass
+class _Checkup:
+    """A job with no arguments, which a worker takes as a call of `health`."""
+
+    release: Release
+    name: str
+    caller: Caller = dataclasses.field(default_factory=Caller)
+    arguments: Any = None
+    secrets: list[str] = dataclasses.field(default_factory=list)
+    straggler: Any = None
+    max_output: int = 2**16
+
+    def proceed(self) -> None:
+        return None
 
 
 class InlineTools:
@@ -36,6 +53,10 @@ class InlineTools:
     def obstacle(self, release: Release) -> str | None:
         return self._lacking and f"needs the sandbox, and {self._lacking}. On a laptop, {UNCONFINED}=1 runs it without."
 
+    def probe(self, release: Release) -> Probe | None:
+        name = release.face.name
+        return release.face.health_check and Probe((name, release.revision), lambda: self.run(_Checkup(release, name)))
+
     async def run(self, job: Job) -> Any:
         definition = job.release.definition
         assert definition.python
@@ -46,7 +67,7 @@ class InlineTools:
         worker = await self.loader.acquire(entry, load)
         try:
             job.proceed()
-            context = [dataclasses.asdict(job.caller), secrets] if worker.takes_context else []
+            context = [dataclasses.asdict(job.caller), secrets] if worker.takes_context or job.arguments is None else []
             aside = functools.partial(self._aside, job)
             kind, content = await worker.exchange([job.arguments, *context], job.max_output, aside)
             if kind == b"R":

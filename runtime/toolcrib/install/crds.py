@@ -5,8 +5,9 @@ from pydantic import BaseModel
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.resources.base import GROUP, VERSION, rules
-from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL, Kind
+from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL, Kind
 from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
+from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
 from toolcrib.schemas.walk import rewrite
 
@@ -71,6 +72,8 @@ def _crd(
     }
     if kind is APPROVAL:
         schema |= rules(("!has(oldSelf.status) || has(self.status)", "an approval is used once: status stays"))
+    if kind is SERVER:
+        schema |= rules(("size(self.metadata.name) <= 63", "the name becomes a label, so keep it to 63 characters"))
     version = {
         "name": VERSION,
         "served": True,
@@ -126,6 +129,7 @@ def definitions() -> list[Json]:
     return [
         _crd(TOOL, (ToolSpec, ToolStatus), [], tool_columns),
         _crd(POLICY, (ToolPolicySpec, ToolPolicyStatus), ["tpol"], policy_columns),
+        _crd(SERVER, (ToolServerSpec, ToolServerStatus), [], [_column("Tools", ".status.tools", "integer"), *_READY]),
         _crd(
             APPROVAL,
             (ToolCallApprovalSpec, ToolCallApprovalStatus),

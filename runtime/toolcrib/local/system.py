@@ -102,6 +102,7 @@ class LocalSystem:
             binding("toolcrib-operator", install.OPERATOR, None),
             binding("toolcrib-agent", AGENT, "default"),
             binding(_SECRETS_ROLE, AGENT, "default", "Role"),
+            binding(_SECRETS_ROLE, install.OPERATOR, "default", "Role"),
         ]
         text = "---\n".join([*install.manifests().values(), yamltext.dump([namespace, *bindings])])
         await self.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=text)

@@ -21,6 +21,9 @@ class _Elsewhere:
     def obstacle(self, release: Release) -> None:
         return None
 
+    def probe(self, release: Release) -> None:
+        return None
+
     async def run(self, job: Job) -> Any:
         raise AssertionError("this catalogue is only looked at")
 

@@ -32,6 +32,7 @@ class Kind(NamedTuple):
 TOOL = Kind(API_VERSION, "Tool", "tools")
 POLICY = Kind(API_VERSION, "ToolPolicy", "toolpolicies")
 APPROVAL = Kind(API_VERSION, "ToolCallApproval", "toolcallapprovals")
+SERVER = Kind(API_VERSION, "ToolServer", "toolservers")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SECRET = Kind("v1", "Secret", "secrets")
 EVENT = Kind("v1", "Event", "events")

@@ -13,6 +13,7 @@ from toolcrib.resources.base import (
     ObjectOrJson,
     Quantity,
     Status,
+    Url,
     Word,
     exactly_one,
     guarded,
@@ -22,7 +23,7 @@ from toolcrib.resources.http import Http, secret_names
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./:-]+$", max_length=253)]
 _HOST_PORT = r"^((\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
-IMPLEMENTATIONS = ("builtin", "http", "python")
+IMPLEMENTATIONS = ("builtin", "http", "mcp", "python")
 
 
 class Approval(Model):
@@ -76,11 +77,27 @@ class Builtin(Model):
     """The name that the agent registered. Default: the tool's name."""
 
 
-class Controls(Model):
+class Mcp(Model):
+    server: ObjectName
+    """A ToolServer with `spec.mcp`."""
+    tool: Word
+    """The server's name for the tool."""
+
+
+class HealthCheck(Model):
+    url: Url | None = None
+    """Healthy if a GET is answered below 400. Default: the MCP server's list, or the tool's `health` function."""
+    interval: Duration = "30s"
+    """The time between checks, give or take a tenth."""
+    timeout: Duration = "5s"
+    """How long a check may take."""
+    unhealthy_threshold: int = Field(default=3, ge=1, le=100)
+    """After this many failures in a row the tool is unavailable, until a check passes."""
+
+
+class Terms(Model):
     """What selects and restricts a tool. A change to these makes no new revision."""
 
-    name: ToolName | None = None
-    """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
     group: Word | None = None
     """A group that policies can select."""
     enabled: bool = True
@@ -93,6 +110,13 @@ class Controls(Model):
     """The tool is unavailable until these ToolPolicies are loaded."""
     approval: Approval | None = None
     """Makes every call wait for a person."""
+    health_check: HealthCheck | None = None
+    """How each Toolbox checks that the tool can be reached from where it is."""
+
+
+class Controls(Terms):
+    name: ToolName | None = None
+    """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
 
 
 class Definition(Model):
@@ -110,6 +134,8 @@ class Definition(Model):
     """Runs a function that the agent registered."""
     http: Http | None = None
     """Sends an HTTP request."""
+    mcp: Mcp | None = None
+    """Calls a tool of an MCP server."""
     python: Python | None = None
     """Runs the source given here."""
 
@@ -118,7 +144,7 @@ class Definition(Model):
         require_one(self, *IMPLEMENTATIONS)
         return self
 
-    @property
+    @functools.cached_property
     def implementation(self) -> str:
         return next(kind for kind in IMPLEMENTATIONS if getattr(self, kind) is not None)
 

@@ -21,7 +21,11 @@ def _fault(line: int, cause: str) -> SpecError:
 
 class Signature:
     def __init__(self, source: str) -> None:
-        self._function = function = _find_execute(source)
+        functions = _functions(source)
+        if "execute" not in functions:
+            raise _fault(1, 'there is no top-level function "execute"')
+        self._function = function = functions["execute"]
+        self.has_health = "health" in functions
         spec = function.args
         if spec.posonlyargs or spec.vararg:
             raise _fault(function.lineno, "execute gets its arguments by name, so it cannot have / or *args")
@@ -70,7 +74,7 @@ def _kinds(schema: Json) -> set[str]:
     return {"number" if name == "integer" else name for name in ([kind] if isinstance(kind, str) else kind)}
 
 
-def _find_execute(source: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
+def _functions(source: str) -> dict[str, ast.FunctionDef | ast.AsyncFunctionDef]:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(source.removeprefix("\ufeff"))
@@ -79,10 +83,7 @@ def _find_execute(source: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
         raise _fault(error.lineno or 1, f"SyntaxError: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise _fault(1, f"cannot be parsed: {error or 'it is nested too deeply'}") from None
-    for node in reversed(module.body):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "execute":
-            return node
-    raise _fault(1, 'there is no top-level function "execute"')
+    return {node.name: node for node in module.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
 
 
 def _literal(node: ast.expr) -> Any:

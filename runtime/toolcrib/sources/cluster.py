@@ -93,4 +93,4 @@ class ClusterSource:
 
 def _secrets(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
     tools = filter(None, map(snapshot.tools.get, names))
-    return [secret for tool in tools for release in tool.state.releases for secret in release.definition.secrets]
+    return [secret for tool in tools for release in tool.state.releases for secret in release.secrets]

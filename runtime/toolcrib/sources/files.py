@@ -54,6 +54,8 @@ class FileSource:
                 if name not in old.tools or old.tools[name].state != state:
                     states[name] = state
             self._secrets = folder.secrets
+            if folder.servers:
+                log.warning("only the operator discovers a ToolServer's tools: here, each needs a Tool in the files")
             catalogue.swap(old.changed(states, Policies(policy for policy, _ in folder.policies.values())))
 
     def _stat(self) -> list[tuple[os.PathLike[str], int, int]]:

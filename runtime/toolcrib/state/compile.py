@@ -7,9 +7,9 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import MAX_SPEC_BYTES, amount
-from toolcrib.resources.http import Http
+from toolcrib.resources.http import Endpoint, Http
 from toolcrib.resources.kinds import labels_of
-from toolcrib.resources.tool import Controls, Definition, ToolSpec, default_name
+from toolcrib.resources.tool import Controls, Definition, HealthCheck, ToolSpec, default_name
 from toolcrib.schemas.check import checked
 from toolcrib.schemas.signature import Signature
 from toolcrib.schemas.walk import argument_names
@@ -25,9 +25,18 @@ class Compiled(NamedTuple):
     problem: SpecError | None
 
 
-def compile_tool(resource: Json, previous: ToolState | None = None) -> Compiled:
+def server_of(resource: Json) -> str | None:
+    """The ToolServer that a Tool calls."""
+    mcp = resource["spec"].get("mcp")
+    return name if isinstance(mcp, dict) and isinstance(name := mcp.get("server"), str) else None
+
+
+def compile_tool(resource: Json, previous: ToolState | None = None, endpoint: Endpoint | None = None) -> Compiled:
+    """`endpoint` is that of the Tool's server. With its server gone, a Tool serves nothing."""
+    if not endpoint and (server := server_of(resource)):
+        return Compiled(None, SpecError(("spec", "mcp", "server"), f'there is no ToolServer "{server}" with spec.mcp'))
     try:
-        release = _release(resource)
+        release = _release(resource, endpoint)
     except SpecError as problem:
         return Compiled(keep_last_good(resource, previous), problem)
     return Compiled(_state(resource, stable=release), None)
@@ -59,11 +68,16 @@ def check_size(resource: Json) -> None:
         raise SpecError(("spec",), f"{size // 1024} KiB is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
 
 
-def _release(resource: Json) -> Release:
+def _release(resource: Json, endpoint: Endpoint | None) -> Release:
     check_size(resource)
     spec = ToolSpec.read(resource.get("spec"), "spec")
     face = face_of(resource)
-    parameters = _parameters(spec)
+    signature = Signature(spec.python.source) if spec.python else None
+    parameters = _parameters(spec, signature)
+    if signature and signature.has_health:
+        face = face.model_copy(update={"health_check": face.health_check or HealthCheck()})
+    elif spec.health_check and not (spec.health_check.url or spec.mcp or spec.builtin):
+        raise SpecError(("spec", "healthCheck"), "needs a url" + (", or a health() in the source" if signature else ""))
     if spec.python and amount(spec.limits.memory) < 64 * 2**20:
         raise SpecError(("spec", "limits", "memory"), "must be at least 64Mi, to hold the interpreter")
     for index, name in enumerate(spec.sensitive):
@@ -76,11 +90,12 @@ def _release(resource: Json) -> Release:
         content["returns"] = checked(spec.returns, ("spec", "returns"))
     if spec.builtin:
         content["builtin"] = {"function": spec.builtin.function or face.name}
-    return Release(revision=jsontext.digest(content), definition=Definition.read(content), face=face)
+    endpoint = endpoint if spec.mcp else None
+    revision = jsontext.digest([content, endpoint.wire()] if endpoint else content)
+    return Release(revision=revision, definition=Definition.read(content), face=face, endpoint=endpoint)
 
 
-def _parameters(spec: ToolSpec) -> Json:
-    signature = Signature(spec.python.source) if spec.python else None
+def _parameters(spec: ToolSpec, signature: Signature | None) -> Json:
     if spec.parameters is None:
         return checked(signature.schema(), ("spec", "python", "source")) if signature else _NO_PARAMETERS
     schema = checked(spec.parameters, ("spec", "parameters"))

@@ -12,13 +12,15 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources import manifests
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.resources.base import API_VERSION, GROUP, SECRET_LABEL, Model
-from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL
+from toolcrib.resources.http import Endpoint
+from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
 from toolcrib.resources.metadata import Metadata
 from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
+from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
 from toolcrib.rules.policy import Policy
-from toolcrib.state.compile import check_size, compile_tool
+from toolcrib.state.compile import check_size, compile_tool, server_of
 from toolcrib.state.format import ToolState, policy_record
 
 
@@ -46,6 +48,9 @@ class Folder:
     """Empty for resources that name none."""
     tools: dict[str, tuple[ToolState, Manifest]] = field(default_factory=dict)
     policies: dict[str, tuple[Policy, Manifest]] = field(default_factory=dict)
+    servers: dict[str, Endpoint | None] = field(default_factory=dict)
+    elsewhere: Endpoint | None = None
+    """Stands for a ToolServer that is not in the files."""
     secrets: dict[str, Json] = field(default_factory=dict)
     seen: dict[tuple[str, str], Manifest] = field(default_factory=dict)
     """Toolcrib's resources by kind and name, including those with a faulty spec."""
@@ -54,7 +59,8 @@ class Folder:
 
 
 def _add_tool(folder: Folder, manifest: Manifest) -> None:
-    state, problem = compile_tool(manifest.resource)
+    endpoint = folder.servers.get(server_of(manifest.resource) or "", folder.elsewhere)
+    state, problem = compile_tool(manifest.resource, endpoint=endpoint)
     if state is None:
         raise problem or AssertionError
     if state.name in folder.tools:
@@ -70,6 +76,11 @@ def _add_policy(folder: Folder, manifest: Manifest) -> None:
     folder.policies[policy.name] = policy, manifest
 
 
+def _add_server(folder: Folder, manifest: Manifest) -> None:
+    check_size(manifest.resource)
+    folder.servers[manifest.resource["metadata"]["name"]] = ToolServerSpec.read(manifest.resource["spec"], "spec").mcp
+
+
 class Reader(NamedTuple):
     spec: type[Model]
     status: type[Model]
@@ -80,21 +91,24 @@ class Reader(NamedTuple):
 KINDS = {
     TOOL.name: Reader(ToolSpec, ToolStatus, _add_tool),
     POLICY.name: Reader(ToolPolicySpec, ToolPolicyStatus, _add_policy),
+    SERVER.name: Reader(ToolServerSpec, ToolServerStatus, _add_server),
     APPROVAL.name: Reader(ToolCallApprovalSpec, ToolCallApprovalStatus),
 }
 """Every kind that `lint` and `Toolbox.from_files` know."""
 
 
 def compile_files(files: Iterable[Path], *, merge: bool) -> tuple[list[Folder], list[Problem]]:
-    """With `merge`, all resources count as one namespace's."""
+    """With `merge`, the resources count as all that one namespace has."""
     folders: dict[str, Folder] = {}
     problems = []
-    for item in (item for file in files for item in manifests.read(file)):
+    elsewhere = None if merge else Endpoint(url="http://elsewhere")
+    items = [item for file in files for item in manifests.read(file)]
+    for item in sorted(items, key=lambda item: isinstance(item, Problem) or item.resource.get("kind") != SERVER.name):
         if isinstance(item, Problem):
             problems.append(item)
         elif _is_ours(item.resource) or item.resource.get("kind") == "Secret":
             namespace = "" if merge else str(_metadata(item.resource).get("namespace", ""))
-            folder = folders.setdefault(namespace, Folder(namespace))
+            folder = folders.setdefault(namespace, Folder(namespace, elsewhere=elsewhere))
             try:
                 (_add if _is_ours(item.resource) else _add_secret)(folder, item)
             except SpecError as error:

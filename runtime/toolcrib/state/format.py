@@ -13,6 +13,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP, Model
+from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
 from toolcrib.resources.tool import Controls, Definition
 from toolcrib.schemas import walk
@@ -34,6 +35,12 @@ class Release(Model):
     revision: str
     definition: Definition
     face: Face
+    endpoint: Endpoint | None = None
+    """Where an `mcp` tool's server is."""
+
+    @property
+    def secrets(self) -> set[str]:
+        return secret_names(self.endpoint.headers) if self.endpoint else self.definition.secrets
 
     @functools.cached_property
     def argument_names(self) -> set[str]:

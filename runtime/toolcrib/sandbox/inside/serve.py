@@ -22,7 +22,8 @@ def serve(connection: socket.socket) -> None:
     logging.root.setLevel(logging.INFO)
     source = channel.receive().removeprefix("\ufeff")
     try:
-        execute = _load(source)
+        module = _load(source)
+        execute, health = module.execute, getattr(module, "health", None)
         parameters = inspect.signature(execute).parameters
     except BaseException as error:
         return channel.send(b"E", _report(error))
@@ -32,13 +33,17 @@ def serve(connection: socket.socket) -> None:
     while True:
         arguments, *context = channel.receive()
         channel.logged = 0
-        if "ctx" in arguments or not (takes_any or arguments.keys() <= accepted):
+        function: Any = execute
+        if arguments is None:
+            function, arguments = health, {}
+            context = context if "ctx" in inspect.signature(function).parameters else []
+        elif "ctx" in arguments or not (takes_any or arguments.keys() <= accepted):
             channel.send(b"I", sorted(arguments.keys() - accepted))
             continue
         try:
             if context:
                 arguments["ctx"] = Context(channel, *context)
-            value = execute(**arguments)
+            value = function(**arguments)
             if isinstance(value, types.CoroutineType):
                 loop = loop or asyncio.new_event_loop()
                 value = loop.run_until_complete(value)
@@ -51,7 +56,7 @@ def _load(source: str) -> Any:
     linecache.cache[_FILE] = len(source), None, source.split("\n"), _FILE
     module = sys.modules["tool"] = types.ModuleType("tool")
     exec(compile(source, _FILE, "exec", dont_inherit=True), module.__dict__)
-    return module.execute
+    return module
 
 
 def _report(error: BaseException) -> dict[str, Any]:

@@ -1,0 +1,110 @@
+"""ToolServer: an MCP server or an OpenAPI document, and how its tools become Tools."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import GROUP, Duration, Model, Status, Url, Words, exactly_one, guarded, require_one
+from toolcrib.resources.http import Endpoint, Headers, KeyRef
+from toolcrib.resources.tool import Limits, Terms
+
+SERVER_LABEL = f"{GROUP}/server"
+_BASE_URL = "headers need a baseUrl, so that the document cannot say where they are sent"
+
+
+class OpenApi(Model):
+    model_config = guarded(
+        exactly_one("url", "configMapKeyRef"), ("!has(self.headers) || has(self.baseUrl)", _BASE_URL)
+    )
+
+    url: Url | None = None
+    """Where the document is, as JSON or YAML."""
+    config_map_key_ref: KeyRef | None = None
+    """A ConfigMap that holds the document."""
+    base_url: Url | None = None
+    """Where the API is. Default: the document's first server."""
+    headers: Headers = Field(default=[])
+    """Headers for each call, and for fetching a document from the same origin."""
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        require_one(self, "url", "config_map_key_ref")
+        if self.headers and not self.base_url:
+            raise ValueError(_BASE_URL)
+        return self
+
+
+class Template(Terms):
+    labels: dict[str, str] = Field(default={})
+    """Labels that policies can select."""
+    limits: Limits = Limits()
+    """Bounds on each call."""
+
+
+class ToolServerSpec(Model):
+    """An upstream whose tools the operator keeps as Tools."""
+
+    model_config = guarded(exactly_one("mcp", "openapi"))
+
+    mcp: Endpoint | None = None
+    """An MCP server, over Streamable HTTP."""
+    openapi: OpenApi | None = None
+    """An API that an OpenAPI 3.0 or 3.1 document describes."""
+    include: Words | None = None
+    """The upstream's names to take, with `*` and `?` as wildcards. Omitted: all."""
+    exclude: Words | None = None
+    """Names to leave out, even if they are included."""
+    prefix: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_./:-]*$", max_length=100)
+    """Goes before each name. Default: this resource's name and `_`."""
+    template: Template = Template()
+    """What each Tool is given."""
+    interval: Duration = "30s"
+    """How often the operator looks at the upstream."""
+    accepted: dict[str, str] | None = Field(default=None, min_length=1)
+    """The digest of each definition that may be served, as `toolcrib accept` writes it. Omitted: those first seen."""
+
+    @model_validator(mode="after")
+    def _one_upstream(self) -> Self:
+        require_one(self, "mcp", "openapi")
+        return self
+
+
+class Held(Model):
+    name: str
+    """The upstream's name for it."""
+    change: Literal["Added", "Changed"]
+    """Why it is held."""
+    digest: str
+    """What accepts it, in `spec.accepted`."""
+    diff: str
+    """From the definition last served to the upstream's."""
+
+
+class Skipped(Model):
+    name: str
+    """The upstream's name for it."""
+    reason: str
+    """Why it cannot be a Tool."""
+
+
+class ToolServerStatus(Status):
+    """What the operator found at the upstream."""
+
+    tools: int | None = None
+    """How many Tools it keeps that are not held back."""
+    held: list[Held] = Field(default=[])
+    """What waits to be accepted: as much of it as fits in 400 KiB."""
+    skipped: list[Skipped] = Field(default=[])
+    """What is selected but not supported: the first 500."""
+    pins: dict[str, str] = Field(default={})
+    """The digests first seen, which count while `spec.accepted` is omitted."""
+
+
+class Offer(NamedTuple):
+    """What an upstream has, by its own names."""
+
+    definitions: dict[str, Json]
+    """Each is part of a Tool's spec: `description`, `parameters`, `mcp` or `http`, and perhaps `returns`."""
+    skipped: dict[str, str]
+    """Why each of the others cannot be supported."""
