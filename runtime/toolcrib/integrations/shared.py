@@ -1,0 +1,112 @@
+"""What every framework needs: who is calling, the list, the end of a pause, and the run's context."""
+
+import contextlib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
+
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Result
+from toolcrib.toolbox import Toolbox
+
+Context = TypeVar("Context")
+CallerSource = Caller | Callable[[Context], Caller] | None
+UNTIL_DECIDED = math.inf
+"""A wait that ends with a decision, or when the approval expires."""
+_context: ContextVar[Any] = ContextVar("toolcrib_run_context")
+
+
+class Narrowing(TypedDict, total=False):
+    """As in `Toolbox.tools`. It shortens the list, and is no access rule."""
+
+    group: str
+    permission: str
+    query: str
+    limit: int
+
+
+class Bridge(Generic[Context]):
+    """A Toolbox, as one agent uses it. It keeps nothing about any run."""
+
+    def __init__(self, box: Toolbox, caller: CallerSource[Context], **narrowing: Unpack[Narrowing]) -> None:
+        self.box, self._caller, self._narrowing = box, caller, narrowing
+
+    def caller(self, context: Context) -> Caller | None:
+        if self._caller is None or isinstance(self._caller, Caller):
+            return self._caller
+        caller = self._caller(context)
+        if not isinstance(caller, Caller):
+            raise ToolcribError(f"the caller function must return a Caller, not {type(caller).__name__}")
+        return caller
+
+    def tools(self, context: Context) -> list[Json]:
+        """Each has `name`, `description` and `parameters`, which is shared and read-only."""
+        return self.box.tools(self.caller(context), "openai-responses", **self._narrowing)
+
+    async def call(self, context: Context, name: str, arguments: Any) -> Result:
+        with _running_in(context):
+            return await self.box.call(name, arguments, self.caller(context))
+
+    async def answer(
+        self, context: Context, approval: str, arguments: Any, *, approve: bool, wait: float = 0
+    ) -> Result:
+        """Passes on the user's answer to a pause. A yes is still `pending` while an approver has yet to decide."""
+        caller = self.caller(context)
+        with _running_in(context):
+            result = await self.box.confirm(approval, caller, approve=approve, arguments=arguments)
+            if result.status == "pending" and wait:
+                result = await self.box.resume(approval, caller, wait=wait, arguments=arguments)
+        return result
+
+
+def request(pending: Result) -> Json:
+    """What to show the user, as plain JSON. Sensitive arguments are masked."""
+    by = "Caller" if pending.reason == "confirmation" else "Approver"
+    return {"approval": pending.approval, "by": by, **pending.value}
+
+
+def images(result: Result) -> list[tuple[str, str]]:
+    """The media type and base64 data of each image that an MCP tool gave."""
+    blocks = [block for block in result.content or () if block["type"] == "image"]
+    pairs = [(block.get("mimeType"), block.get("data")) for block in blocks]
+    return [(kind, data) for kind, data in pairs if isinstance(kind, str) and isinstance(data, str)]
+
+
+@contextlib.contextmanager
+def _running_in(context: Any) -> Iterator[None]:
+    token = _context.set(context)
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def run_context() -> Any:
+    """The framework's context for the call that is running."""
+    try:
+        return _context.get()
+    except LookupError:
+        raise ToolcribError("this function takes an agent run's context, and was called outside a run") from None
+
+
+def with_context(function: Callable[..., Any], parameter: str) -> Callable[..., Any]:
+    """The function with that parameter filled by `run_context()`, and out of the model's reach."""
+
+    @functools.wraps(function)
+    def blocking(**arguments: Any) -> Any:
+        return function(**arguments | {parameter: run_context()})
+
+    @functools.wraps(function)
+    async def awaiting(**arguments: Any) -> Any:
+        return await blocking(**arguments)
+
+    wrapper = awaiting if inspect.iscoroutinefunction(function) else blocking
+    signature = inspect.signature(function)
+    others = [each for each in signature.parameters.values() if each.name != parameter]
+    wrapper.__signature__ = signature.replace(parameters=others)  # type: ignore[attr-defined]
+    return wrapper
