@@ -30,6 +30,9 @@ spec:
     - name: Tools
       type: integer
       jsonPath: .status.selectedTools
+    - name: Propagated
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Propagated")].status
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -344,6 +347,9 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              stateVersion:
+                type: string
+                description: A Toolbox that has followed the state up to this resource version has this spec.
               selectedTools:
                 type: integer
                 description: How many tools it selects.

@@ -34,6 +34,16 @@ spec:
     - name: Revision
       type: string
       jsonPath: .status.revision
+    - name: Canary
+      type: integer
+      jsonPath: .status.canary.percent
+      priority: 1
+    - name: Propagated
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Propagated")].status
+    - name: Healthy
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healthy")].status
     - name: Version
       type: string
       jsonPath: .spec.version
@@ -422,6 +432,76 @@ spec:
                 minLength: 1
                 type: string
                 description: A label for people.
+              rollout:
+                properties:
+                  percent:
+                    description: The share that gets a changed Tool, while the others keep the stable revision.
+                      100 makes it the stable one.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  by:
+                    description: 'What the share is of. A caller that lacks it is not in the share. Default: `user`.'
+                    enum:
+                    - user
+                    - session
+                    type: string
+                  callers:
+                    minProperties: 1
+                    properties:
+                      agents:
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        description: Agent names.
+                      users:
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        description: User names.
+                      tenants:
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        description: Tenant names.
+                      groups:
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        description: Groups, of which the caller must be in one.
+                    type: object
+                    description: Callers that get the change as well, whatever the share.
+                  maxErrorPercent:
+                    maximum: 99
+                    minimum: 0
+                    type: integer
+                    description: 'If more of the canary''s calls than this fail, everyone returns to the stable
+                      revision. Omitted: never.'
+                  minCalls:
+                    description: 'How many calls there must be, across the fleet, before that is judged. Default:
+                      `50`.'
+                    minimum: 1
+                    type: integer
+                required:
+                - percent
+                type: object
+                description: Tries each change on some callers first.
             required:
             - description
             type: object
@@ -472,6 +552,9 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              stateVersion:
+                type: string
+                description: A Toolbox that has followed the state up to this resource version has this spec.
               name:
                 type: string
                 description: The name that models call.
@@ -483,7 +566,47 @@ spec:
                 description: Whether the spec lets it serve. Policies may still deny it.
               revision:
                 type: string
-                description: The revision that is serving.
+                description: The stable revision.
+              canary:
+                properties:
+                  revision:
+                    description: The revision that is being tried.
+                    type: string
+                  percent:
+                    description: The share that gets it.
+                    type: integer
+                required:
+                - revision
+                - percent
+                type: object
+                description: The rollout under way.
+              rolledBack:
+                properties:
+                  revision:
+                    description: The revision that is not served while the spec still describes it.
+                    type: string
+                  message:
+                    description: Why.
+                    type: string
+                required:
+                - revision
+                - message
+                type: object
+                description: The canary that failed.
+              history:
+                description: The revisions that are kept as ControllerRevisions, newest first.
+                items:
+                  properties:
+                    revision:
+                      description: Its hash.
+                      type: string
+                    wasStable:
+                      description: 'Whether everyone has had it. Default: `false`.'
+                      type: boolean
+                  required:
+                  - revision
+                  type: object
+                type: array
             type: object
             default:
               observedGeneration: -1

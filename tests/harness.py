@@ -160,7 +160,7 @@ class System:
 
     def operator(self, *options, identity="local", **environment):
         kubeconfig = f"--kubeconfig={self.folder / 'operator.kubeconfig'}"
-        return self.program("operator", kubeconfig, *options, **environment)
+        return self.program("operator", kubeconfig, f"--identity={identity}", *options, **environment)
 
     async def _answers(self):
         kubectl = self.folder / "bin/kubectl", "--kubeconfig", self.kubeconfig

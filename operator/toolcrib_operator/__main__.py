@@ -1,17 +1,55 @@
 """`python -m toolcrib_operator`, which is what `toolcrib operator` runs."""
 
+import asyncio
+import contextlib
 import logging
+import os
+import signal
 import sys
 
 import uvloop
 
+from toolcrib.backends.cluster import Cluster
+from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
-from toolcrib_operator.controller import run
+from toolcrib_operator import metrics
+from toolcrib_operator.controller import Controller
+from toolcrib_operator.leader import Leader
 from toolcrib_operator.settings import Settings
+
+
+async def run(settings: Settings) -> bool:
+    """Says whether it ended because another operator took over."""
+    async with Cluster(settings.kubeconfig, settings.context) as cluster:
+        leader, background, stop = Leader(cluster, settings.identity), Background(), asyncio.Event()
+        controller = Controller(cluster, settings, leader)
+        metrics.LEADING.set_function(lambda: leader.leading)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+        async def lead() -> None:
+            await leader.acquire()
+            await _first(background.start(leader.hold()), background.start(controller.run(background)))
+
+        async with metrics.serving(settings.listen, controller.trouble), contextlib.aclosing(controller):
+            try:
+                await _first(background.start(stop.wait()), background.start(lead()))
+            finally:
+                await leader.release()
+                await background.aclose()
+        return leader.replaced
+
+
+async def _first(*tasks: asyncio.Task[object]) -> None:
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    done.pop().result()
+
 
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 logging.getLogger("kopf").setLevel(logging.WARNING)
 try:
-    uvloop.run(run(Settings.model_validate_json(sys.argv[1] if sys.argv[1:] else "{}")))
+    if uvloop.run(run(Settings.model_validate_json(sys.argv[1] if sys.argv[1:] else "{}"))):
+        logging.warning("another operator has taken over: starting afresh, as a standby")
+        os.execv(sys.executable, sys.orig_argv)
 except ToolcribError as error:
     sys.exit(f"error: {error}")

@@ -1,7 +1,6 @@
 """Wires kopf's watches, the operator's own lists, and the reconcilers together."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 from typing import Any
@@ -10,13 +9,16 @@ import kopf
 from prometheus_client import REGISTRY
 
 from toolcrib.backends.cluster import Cluster, slim
+from toolcrib.backends.fleet import Fleet
 from toolcrib.backends.mirror import Change, Mirror
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.executors.outbound import Outbound
-from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, SERVER, TOOL, Kind
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.format import POLICIES, STATE_LABEL
+from toolcrib.state.presence import TOOLBOX_LABEL
 from toolcrib_operator import metrics
+from toolcrib_operator.leader import Leader
 from toolcrib_operator.namespace import Namespace, age
 from toolcrib_operator.queue import Queue
 from toolcrib_operator.scope import Scope
@@ -25,14 +27,21 @@ from toolcrib_operator.settings import Settings
 log = logging.getLogger("toolcrib.operator")
 WORKERS = 8
 # In the order in which their first jobs are queued: a ConfigMap is an orphan only once every Tool has had its say.
-WATCHED: dict[Kind, str] = {POLICY: "", SERVER: "", TOOL: "", CONFIG_MAP: STATE_LABEL, APPROVAL: ""}
+WATCHED: dict[Kind, str] = {
+    POLICY: "",
+    SERVER: "",
+    TOOL: "",
+    CONFIG_MAP: STATE_LABEL,
+    APPROVAL: "",
+    LEASE: TOOLBOX_LABEL,
+}
 
 
 class Controller:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self._cluster, self._settings = cluster, settings
+    def __init__(self, cluster: Cluster, settings: Settings, leader: Leader) -> None:
+        self._cluster, self._settings, self._leader = cluster, settings, leader
         self._queue, self._slow = Queue(), Queue()
-        self.outbound = Outbound()
+        self._outbound, self._fleet = Outbound(), Fleet.configured()
         self._namespaces: dict[str, Namespace] = {}
         self._mirrors: dict[str | None, dict[Kind, Mirror]] = {
             watched: {
@@ -46,24 +55,34 @@ class Controller:
         metrics.QUEUED.set_function(self._queue.__len__)
 
     def trouble(self) -> str | None:
-        return None
+        """A watch is dead if changes keep turning up without it. An API server that is away is no fault here."""
+        dead = {kind.plural for mirrors in self._mirrors.values() for kind, m in mirrors.items() if m.misses > 1}
+        return f"these watches bring nothing: {', '.join(sorted(dead))}" if dead else None
+
+    async def aclose(self) -> None:
+        await self._outbound.close()
+        if self._fleet:
+            await self._fleet.aclose()
 
     def _mirrors_of(self, namespace: str) -> dict[Kind, Mirror]:
         return self._mirrors.get(namespace) or self._mirrors[None]
 
     def _namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
-            scope = Scope(
-                name, self._cluster, self._mirrors_of(name), self._queue, self._slow, self._settings, self.outbound
-            )
-            self._namespaces[name] = Namespace(scope)
+            shared = self._queue, self._slow, self._settings, self._outbound, self._fleet, self._leader
+            self._namespaces[name] = Namespace(Scope(name, self._cluster, self._mirrors_of(name), *shared))
         return self._namespaces[name]
 
     def _on_change(self, kind: Kind, changes: list[Change]) -> None:
         for change in sorted(changes, key=lambda change: age(change.latest)):
             self._namespace(change.latest["metadata"]["namespace"]).on_change(kind, change)
 
-    async def start(self, background: Background) -> None:
+    async def run(self, background: Background) -> None:
+        """Returns on SIGTERM or SIGINT."""
+        await self._start(background)
+        await self._watch()
+
+    async def _start(self, background: Background) -> None:
         """kopf has no "synced" signal, and misses deletions in a gap, so the operator lists for itself."""
         for mirrors in self._mirrors.values():
             for mirror in mirrors.values():
@@ -81,8 +100,8 @@ class Controller:
             background.start(self._slow.work())
         log.info("reconciling %s", ", ".join(self._settings.namespaces) or "every namespace")
 
-    async def watch(self) -> None:
-        """Returns on SIGTERM or SIGINT. kopf ends on errors that pass, so it is started again after them."""
+    async def _watch(self) -> None:
+        """kopf ends on errors that pass, so it is started again after them."""
         while True:
             try:
                 return await kopf.operator(
@@ -111,6 +130,7 @@ class Controller:
             async def on_event(event: kopf.RawEvent, kind: Kind = kind, **_: Any) -> None:
                 resource = slim(dict(event["object"]))
                 mirror = self._mirrors_of(resource["metadata"]["namespace"])[kind]
+                mirror.misses = 0
                 mirror.put(resource, deleted=event["type"] == "DELETED")
 
             kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(on_event)
@@ -140,12 +160,3 @@ async def _load(mirror: Mirror) -> None:
         except ClusterError as error:
             log.warning("waiting for the cluster: %s", error)
             await asyncio.sleep(1)
-
-
-async def run(settings: Settings) -> None:
-    async with Cluster(settings.kubeconfig, settings.context) as cluster:
-        controller, background = Controller(cluster, settings), Background()
-        async with metrics.serving(settings.listen, controller.trouble), contextlib.aclosing(background):
-            await controller.start(background)
-            await controller.watch()
-        await controller.outbound.close()

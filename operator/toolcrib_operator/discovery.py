@@ -48,7 +48,8 @@ class Discovery:
             raise ToolcribError(f"no answer within {_SECONDS} s") from None
         except (Halt, ToolcribError) as error:
             raise ToolcribError(scrub(str(error), used).partition("\n")[0].partition(" The call did")[0]) from None
-        if scrub(text := repr(offer), [value for value in used if len(value) >= 8]) != text:
+        secrets = [value for value in used if len(value) >= 8]
+        if await asyncio.to_thread(lambda: bool(secrets) and scrub(text := repr(offer), secrets) != text):
             raise ToolcribError("its definitions quote a Secret that it was sent")
         return await asyncio.to_thread(checked, offer, spec)
 

@@ -17,6 +17,7 @@ from toolcrib.resources.kinds import Kind
 
 RECONCILES = Histogram("toolcrib_operator_reconcile_seconds", "Time taken by each job.")
 FAILURES = Counter("toolcrib_operator_reconcile_failures", "Jobs that failed, and will be retried.")
+LEADING = Gauge("toolcrib_operator_leading", "1 on the replica that holds the Lease.")
 QUEUED = Gauge("toolcrib_operator_queued_jobs", "Jobs that are waiting.")
 
 

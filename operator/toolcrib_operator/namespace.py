@@ -2,16 +2,21 @@
 
 import asyncio
 
-from toolcrib.backends.mirror import Change
+from toolcrib.backends.mirror import Change, version_of
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, SERVER, TOOL, Kind
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
+from toolcrib.state.compile import Compiled
 from toolcrib.state.coverage import coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
+from toolcrib_operator import tool_status
 from toolcrib_operator.approvals import Approvals
+from toolcrib_operator.history import History
+from toolcrib_operator.pods import Pods
 from toolcrib_operator.policies import Policies
-from toolcrib_operator.scope import Condition, Scope, ready, stalled, waiting
+from toolcrib_operator.rollouts import Rollouts
+from toolcrib_operator.scope import Scope, ready, stalled
 from toolcrib_operator.servers import Servers
-from toolcrib_operator.tools import Outcome, Tools, identity
+from toolcrib_operator.tools import Tools, identity
 
 
 class Namespace:
@@ -19,8 +24,8 @@ class Namespace:
         self._scope, self._queue = scope, scope.queue
         self.policies = Policies(scope)
         self.tools = Tools(scope, self.policies)
-        self._approvals = Approvals(scope)
-        self._servers = Servers(scope)
+        self._approvals, self._servers, self._pods = Approvals(scope), Servers(scope), Pods(scope)
+        self._history, self._rollouts = History(scope), Rollouts(scope, self.tools)
         self._keyed = False
 
     def on_change(self, kind: Kind, change: Change) -> None:
@@ -42,20 +47,30 @@ class Namespace:
         elif kind is APPROVAL:
             # After a decision, an agent is racing to claim the call. A status write now would make it start over.
             self._queue.add_after(0.05, (self._approvals.reconcile, name))
+        elif kind is LEASE:
+            if self._pods.note(change):
+                self._queue.add_after(0.1 + len(self.tools.states) / 10_000, (self._survey, ""))
+            self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
 
     async def reconcile_tool(self, name: str) -> None:
-        resource, before = self._scope.get(TOOL, name), self.tools.states.get(name)
+        tool = self._scope.get(TOOL, name)
+        if tool and name not in self.tools.states and _may_need_stable(tool):
+            self.tools.restore(await self._history.recover(tool))
+        tool, before = self._scope.get(TOOL, name), self.tools.states.get(name)
         outcome = self.tools.decide(name)
-        if before and (outcome.state is None or outcome.state.name != before.name):
+        state = outcome.state
+        if before and (state is None or state.name != before.name):
             self._release(before.name)
-        if _selectable(before) != _selectable(outcome.state):
+        if state is not before and _selectable(before) != _selectable(state):
             self._queue.add_after(0.2 + len(self.tools.states) / 1000, (self._recount, ""))
-        if outcome.state:
-            if not self._keyed and _has_sensitive(outcome.state):
+        if state:
+            if not self._keyed and _has_sensitive(state):
                 await self._keep_key("")
-            await self.tools.publish(map_name(outcome.state.name))
-        if resource:
-            await self._report_tool(resource, outcome)
+            await self.tools.publish(map_name(state.name))
+            if state.trial:
+                self._queue.add_after(0.5, (self._rollouts.judge, name))
+        if tool:
+            await self._report_tool(tool, outcome)
 
     async def _keep_key(self, _: str) -> None:
         self._keyed = False
@@ -70,62 +85,76 @@ class Namespace:
             self._queue.add((self.reconcile_tool, claimant["metadata"]["name"]))
         self._queue.add((self.tools.publish, map_name(name)))
 
-    async def _report_tool(self, resource: Json, outcome: Outcome) -> None:
-        state, fields = outcome.state, {}
+    async def _report_tool(self, tool: Json, outcome: Compiled) -> None:
+        scope, state = self._scope, outcome.state
+        status = tool_status.fields(state)
         if state:
-            fields = {
-                "name": state.name,
-                "implementation": state.releases[0].definition.implementation,
-                "enabled": all(face.enabled for face in state.faces),
-                "revision": state.releases[0].revision,
-            }
-        await self._scope.report(TOOL, resource, self._tool_conditions(outcome), **fields)
-
-    def _tool_conditions(self, outcome: Outcome) -> list[Condition]:
-        state = outcome.state
-        if outcome.reason == "ServerMissing":
-            return waiting(outcome.reason, f"{outcome.problem}.")
-        if outcome.problem or state is None:
-            meanwhile = f"Revision {state.releases[0].revision} keeps serving" if state else "Nothing is served"
-            return stalled(outcome.reason, f"{outcome.problem}. {meanwhile} until this is fixed.")
-        if missing := sorted(_required(state) - self.policies.compiled.keys()):
-            return waiting("PolicyMissing", f"Unavailable until these ToolPolicies exist: {', '.join(missing)}.")
-        if not all(face.enabled for face in state.faces):
-            return ready("Disabled", "Switched off: it is in no list, and calls to it are denied.")
-        return ready("Serving", f'Revision {state.releases[0].revision} is published as "{state.name}".')
+            status["stateVersion"] = str(version_of(scope.get(CONFIG_MAP, map_name(state.name))))
+        if state and not outcome.problem:
+            status["history"] = await self._history.record(tool, state)
+        else:
+            status |= {key: tool["status"].get(key) for key in ("history", "rolledBack")}
+        conditions = tool_status.readiness(outcome, self.policies.compiled.keys(), redis=bool(scope.fleet))
+        conditions += self._pods.conditions(TOOL, tool, status, served=not outcome.problem)
+        await scope.report(TOOL, tool, conditions, **status)
 
     async def _publish_policies(self, _: str) -> None:
         if self.policies.compiled or self.tools.states or self.policies.published:
             await self.policies.publish()
         for name, state in self.tools.states.items():
-            if _required(state):
+            if tool_status.required(state):
                 self._queue.add_after(0.05, (self.reconcile_tool, name))
         for name in self.policies.too_large:
             self._queue.add((self._report_policy, name))
 
     async def _report_policy(self, name: str) -> None:
-        if resource := self._scope.get(POLICY, name):
+        scope = self._scope
+        if resource := scope.get(POLICY, name):
             await self.policies.publish()
-            if self._scope.get(POLICY, name) is not resource:
+            if scope.get(POLICY, name) is not resource:
                 return  # It changed meanwhile, and is queued again.
             policy = self.policies.compiled[name]
             selected, unknown = coverage(policy, self.tools.states.values())
             warnings = [("UnknownArgument", str(error)) for error in unknown[:20]]
-            if not self._scope.settings.redis_url and any(rule.counter for rule in policy.rules):
+            if not scope.fleet and any(rule.counter for rule in policy.rules):
                 warnings.append(("NoRedis", "There is no Redis, so each process counts its rate limits alone"))
             conditions = ready("Published", "The policy is published.")
             if problem := self.policies.problem(resource):
                 conditions = stalled("InvalidSpec", f"{problem}. It fails closed until this is fixed.")
             elif warnings:
                 conditions = ready(warnings[0][0], f"{warnings[0][1]}.")
-            texts = [text for _, text in warnings]
-            await self._scope.report(POLICY, resource, conditions, selectedTools=selected, warnings=texts)
+            status: Json = {"selectedTools": selected, "warnings": [text for _, text in warnings]}
+            status |= self.policies.state_version(resource)
+            conditions += self._pods.conditions(POLICY, resource, status, served=not problem)
+            await scope.report(POLICY, resource, conditions, **status)
 
     async def _recount(self, _: str) -> None:
         """One policy at a time, with room between them for the jobs that agents are waiting on."""
         for name in list(self.policies.compiled):
             self._queue.add_after(0.005, (self._report_policy, name))
             await asyncio.sleep(len(self.tools.states) / 100_000)
+
+    async def _survey(self, _: str) -> None:
+        for kind, names, job in (
+            (TOOL, self.tools.states, self.reconcile_tool),
+            (POLICY, self.policies.compiled, self._report_policy),
+        ):
+            for name in self._pods.doubtful(kind, list(filter(None, (self._scope.get(kind, n) for n in names)))):
+                self._queue.add((job, name))
+
+    async def _sweep(self, _: str) -> None:
+        if await self._pods.sweep():
+            self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
+        await self._survey("")
+
+
+def _may_need_stable(tool: Json) -> bool:
+    """Whether it was served before, as something other than its present spec."""
+    status = tool["status"]
+    stuck = any(condition["type"] == "Stalled" for condition in status.get("conditions", ()))
+    return "revision" in status and (
+        stuck or "canary" in status or status["observedGeneration"] != tool["metadata"]["generation"]
+    )
 
 
 def _selectable(state: ToolState | None) -> object:
@@ -134,10 +163,6 @@ def _selectable(state: ToolState | None) -> object:
 
 def _has_sensitive(state: ToolState) -> bool:
     return any(face.sensitive for face in state.faces)
-
-
-def _required(state: ToolState) -> set[str]:
-    return {name for face in state.faces for name in face.required_policies}
 
 
 def age(resource: Json) -> tuple[str, int]:

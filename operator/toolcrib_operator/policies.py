@@ -71,6 +71,14 @@ class Policies:
             if behind and (policy := await scope.cluster.get(POLICY, name, scope.namespace)):
                 scope.saw(POLICY, policy)
 
+    def state_version(self, resource: Json) -> Json:
+        """Where this spec entered the state, so that a change to one policy leaves the others' status alone."""
+        status, now = resource["status"], version_of(self._scope.get(CONFIG_MAP, POLICIES))
+        if resource["metadata"]["name"] in self._stops:
+            return {}
+        same = status["observedGeneration"] == resource["metadata"]["generation"]
+        return {"stateVersion": str(min(int(status.get("stateVersion", now)), now) if same else now)}
+
     @property
     def published(self) -> bool:
         return self._scope.get(CONFIG_MAP, POLICIES) is not None

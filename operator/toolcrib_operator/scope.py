@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolcrib.backends.cluster import Cluster, slim
+from toolcrib.backends.fleet import Fleet
 from toolcrib.backends.mirror import Mirror
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.executors.outbound import Outbound
 from toolcrib.resources.kinds import EVENT, Kind
+from toolcrib_operator.leader import Leader
 from toolcrib_operator.queue import Queue
 from toolcrib_operator.settings import Settings
 
@@ -47,6 +49,8 @@ class Scope:
     """For jobs that wait on servers outside the cluster, and must not hold up the others."""
     settings: Settings
     outbound: Outbound
+    fleet: Fleet | None
+    leader: Leader
 
     def get(self, kind: Kind, name: str) -> Json | None:
         return self.mirrors[kind].objects.get((self.namespace, name))
@@ -55,6 +59,7 @@ class Scope:
         self.mirrors[kind].put(slim(resource))
 
     async def delete(self, kind: Kind, resource: Json) -> None:
+        self.leader.check()
         await self.cluster.delete(kind, resource)
         self.mirrors[kind].forget(resource)
 
@@ -64,6 +69,7 @@ class Scope:
         actual = self.get(kind, name)
         if actual and _holds(actual, wanted):
             return
+        self.leader.check()
         try:
             if actual:
                 # Naming the version that was seen keeps a stale operator from overwriting newer state.
@@ -80,6 +86,7 @@ class Scope:
 
     async def write_status(self, kind: Kind, resource: Json, status: Json) -> None:
         if status != resource.get("status"):
+            self.leader.check()
             self.saw(kind, await self.cluster.replace_status(kind, resource, status))
 
     async def report(self, kind: Kind, resource: Json, conditions: list[Condition], **fields: object) -> None:

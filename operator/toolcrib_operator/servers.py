@@ -1,5 +1,6 @@
 """One namespace's ToolServers, and the Tools that they own."""
 
+import asyncio
 import contextlib
 import random
 from collections import defaultdict
@@ -81,7 +82,7 @@ class Servers:
             return await scope.report(SERVER, server, stalled("InvalidSpec", f"{problem}."), pins=pins)
         look = look if look and look.source == _source(server) else None
         owned = self._owned(server)
-        plan = adoption.plan(server, spec, look and look.offer, owned)
+        plan = await asyncio.to_thread(adoption.plan, server, spec, look and look.offer, owned)
         if plan.pins and not pins and not spec.accepted:  # What is trusted goes on record before it is served.
             return await scope.write_status(SERVER, server, server["status"] | {"pins": plan.pins})
         for gone in owned.keys() - plan.tools.keys():

@@ -4,8 +4,6 @@ import os
 
 from pydantic import BaseModel, Field
 
-from toolcrib.backends.fleet import REDIS_URL
-
 
 class Settings(BaseModel):
     kubeconfig: str | None = None
@@ -14,6 +12,7 @@ class Settings(BaseModel):
     """Empty: all."""
     retention: float = 24 * 3600
     """Seconds for which a finished approval is kept."""
+    forget_after: float = 300
+    identity: str = Field(default_factory=lambda: f"{os.uname().nodename}/{os.getpid()}")
     listen: str | None = None
     webhook: str = Field(default_factory=lambda: os.environ.get("TOOLCRIB_APPROVAL_WEBHOOK", "").strip(), repr=False)
-    redis_url: str = Field(default_factory=lambda: os.environ.get(REDIS_URL, ""), repr=False)

@@ -3,29 +3,23 @@
 import asyncio
 import time
 import weakref
-from typing import NamedTuple
 
 from toolcrib.backends.mirror import Change
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Endpoint
 from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL, labels_of
-from toolcrib.state.compile import compile_tool, keep_last_good, server_of
+from toolcrib.state.compile import Compiled, compile_tool, keep_last_good, rolled_back, server_of
 from toolcrib.state.files import name_taken
 from toolcrib.state.format import ToolState, decode_tool, encode_tool, map_name
 from toolcrib_operator.policies import Policies
 from toolcrib_operator.scope import Scope
 
 
-class Outcome(NamedTuple):
-    state: ToolState | None
-    problem: SpecError | None = None
-    reason: str = "InvalidSpec"
-
-
 def inputs(resource: Json | None) -> object:
     """What compiling depends on."""
-    return resource and (resource["metadata"]["uid"], resource["metadata"]["generation"], labels_of(resource))
+    metadata = resource["metadata"] if resource else {}
+    return resource and (metadata["uid"], metadata["generation"], labels_of(resource), rolled_back(resource))
 
 
 class Tools:
@@ -35,7 +29,7 @@ class Tools:
         """By resource name. This copy outlives a deleted ConfigMap, and with it the last good revision."""
         self._holders: dict[str, str] = {}
         """The resource that each ConfigMap is for."""
-        self._outcomes: dict[str, tuple[object, Outcome]] = {}
+        self._outcomes: dict[str, tuple[object, Compiled]] = {}
         self.claimants: dict[str, set[str]] = {}
         """The resources that want a name which another holds."""
         self._servers: dict[str, str] = {}
@@ -49,6 +43,10 @@ class Tools:
         if isinstance(state, ToolState) and state.generation >= self.states.get(state.resource, state).generation:
             self._hold(state.resource, state)
 
+    def restore(self, state: ToolState | None) -> None:
+        if state and state.resource not in self.states and map_name(state.name) not in self._holders:
+            self._hold(state.resource, state)
+
     def note(self, change: Change) -> None:
         if inputs(change.old) != inputs(change.new):
             self._changed_at = time.monotonic()
@@ -59,16 +57,16 @@ class Tools:
             return []
         return [tool for tool, server in self._servers.items() if server == change.latest["metadata"]["name"]]
 
-    def decide(self, name: str) -> Outcome:
+    def decide(self, name: str) -> Compiled:
         """Never waits, so Tools get their names in the order in which they were queued: oldest first."""
         resource = self._scope.get(TOOL, name)
-        known, outcome = self._outcomes.pop(name, (None, Outcome(None)))
+        known, outcome = self._outcomes.pop(name, (None, Compiled(None, None)))
         self._servers.pop(name, None)
         endpoint = None
         if resource and (server := server_of(resource)):
             self._servers[name], endpoint = server, _endpoint(self._scope.get(SERVER, server))
         if resource is None:
-            outcome = Outcome(None)
+            outcome = Compiled(None, None)
         elif known != (inputs(resource), endpoint) or outcome.reason == "NameConflict":
             outcome = self._compile(resource, endpoint)
         if resource:
@@ -76,20 +74,19 @@ class Tools:
         self._hold(name, outcome.state)
         return outcome
 
-    def _compile(self, resource: Json, endpoint: Endpoint | None) -> Outcome:
+    def _compile(self, resource: Json, endpoint: Endpoint | None) -> Compiled:
         name, previous = resource["metadata"]["name"], self.states.get(resource["metadata"]["name"])
         if previous and previous.uid != resource["metadata"]["uid"]:
             previous = None
-        state, problem = compile_tool(resource, previous, endpoint)
-        if name in self._servers and not endpoint:
-            return Outcome(state, problem, "ServerMissing")
+        compiled = compile_tool(resource, previous, endpoint)
+        state = compiled.state
         holder = self._holders.get(map_name(state.name), name) if state else name
         if state is None or holder == name:
-            return Outcome(state, problem)
+            return compiled
         self.claimants.setdefault(state.name, set()).add(name)
         if previous and holder in self.claimants.get(previous.name, ()):
             previous = None  # Two Tools are trading names. One has to let go, or neither ever gets the other's.
-        return Outcome(keep_last_good(resource, previous), name_taken(state.name, holder, name), "NameConflict")
+        return Compiled(keep_last_good(resource, previous), name_taken(state.name, holder, name), "NameConflict")
 
     def _hold(self, name: str, state: ToolState | None) -> None:
         old = self.states.get(name)

@@ -34,8 +34,10 @@ from toolcrib.formats.providers import Format
 from toolcrib.lists.lists import Lists
 from toolcrib.records import metrics
 from toolcrib.records.audit import Audit
+from toolcrib.records.trials import Trials
 from toolcrib.sources.cluster import ClusterSource
 from toolcrib.sources.files import FileSource
+from toolcrib.sources.presence import Presence
 
 log = logging.getLogger("toolcrib")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,11 +71,11 @@ class Toolbox:
         self._lists = Lists(self.catalogue)
         self.desk = Desk(approvals, background)
         self._turns = turns = Turns()
-        self._audit = Audit(fleet, namespace)
+        self._audit, self._trials = Audit(fleet, namespace), Trials(fleet, namespace, background)
         self.age: Callable[[], float] = lambda: 0
         """Seconds since the state was last known to be whole."""
         self._paused = PausedCalls(self.desk, turns)
-        self._path = CallPath(turns, Rates(fleet, namespace), self._paused, self._audit)
+        self._path = CallPath(turns, Rates(fleet, namespace), self._paused, self._audit, self._trials)
         metrics.readers.add(self._readings)
 
     def _readings(self) -> dict[str, float]:
@@ -94,20 +96,32 @@ class Toolbox:
         context: str | None = None,
         redis_url: str | None = None,
         patience: float = 30,
+        report: bool = True,
     ) -> AsyncIterator[Self]:
         """Follows a namespace: by default the pod's, or the kubeconfig's. `redis_url` defaults to $TOOLCRIB_REDIS_URL.
 
         Raises ToolcribError if the API server refuses, or stays out of reach for `patience` seconds.
+        With `report=False` it keeps no Lease, and is left out of the proof that a change has propagated.
         """
         async with Cluster(kubeconfig, context, namespace) as cluster:
             background = Background()
             secrets = WatchedSecrets(cluster, background)
             store, fleet = ClusterStore(cluster, background), Fleet.configured(redis_url)
-            async with contextlib.aclosing(cls(agent, secrets, store, background, fleet, cluster.namespace)) as box:
-                source = ClusterSource(cluster, secrets, box.catalogue)
+            box = cls(agent, secrets, store, background, fleet, cluster.namespace)
+            source = ClusterSource(cluster, secrets, box.catalogue)
+            presence = Presence(cluster, source, box.catalogue, agent) if report else None
+            try:
+                if presence:
+                    await presence.arrive()
                 await source.start(background, patience)
                 box.age = source.age
+                if presence:
+                    background.start(presence.follow())
                 yield box
+            finally:
+                await box.aclose()
+                if presence:
+                    await presence.leave()
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -120,6 +134,7 @@ class Toolbox:
 
     async def aclose(self) -> None:
         metrics.readers.discard(self._readings)
+        await self._trials.flush()
         await self._audit.aclose()
         await self._background.aclose()
         for executor in self.catalogue.executors.values():

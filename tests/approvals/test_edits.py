@@ -93,4 +93,4 @@ async def test_a_misspelt_sensitive_name_is_refused_and_the_operator_can_make_no
     await space.put(tool("pay", parameters=PAY, sensitive=["pn"]))
     assert '"pn" is not among the parameters' in await space.reason("pay", "InvalidSpec")
     operator = f"--kubeconfig={space.system.folder / 'operator.kubeconfig'}"
-    assert "no Secret but" in (await space.kubectl(operator, "create", "secret", "generic", "x", check=False)).stderr
+    assert "its own" in (await space.kubectl(operator, "create", "secret", "generic", "x", check=False)).stderr

@@ -111,7 +111,10 @@ async def test_the_operator_writes_only_the_status_of_what_users_own(space):
     settled = await space.settled("t")
     assert settled["spec"] == tool("t")["spec"]
     assert not {"finalizers", "annotations"} & settled["metadata"].keys()
-    for verb, resource in (("update", "tools"), ("patch", "toolpolicies"), ("list", "secrets")):
+    await space.kubectl("create", "configmap", "theirs")
+    for kind, name in (("tool", "t"), ("configmap", "theirs")):
+        assert "its own" in (await space.kubectl("delete", kind, name, "--as", OPERATOR, check=False)).stderr
+    for verb, resource in (("patch", "tools"), ("patch", "toolpolicies"), ("list", "secrets")):
         answer = await space.kubectl("auth", "can-i", verb, resource, "--as", OPERATOR, check=False)
         assert answer.stdout.strip() == "no"
 

@@ -156,10 +156,10 @@ async def test_each_section_reports_its_own_lack(space, page, tmp_path):
             {"type": "Propagated", "status": "False", "message": "bot-2 lags"},
         ]
         rollout = {"canary": {"revision": "c4", "percent": 10}, "rolledBack": {"revision": "b4", "message": "Errors"}}
-        busy = tool("busy") | {"status": {"conditions": conditions, "pods": "2/3", **rollout}}
+        busy = tool("busy") | {"status": {"conditions": conditions, **rollout}}
         await page.route("**/api/tools?*", lambda route: route.fulfill(json=Catalogue().page([busy], [], "", True, 0)))
         await page.reload()
-        for text in "Unhealthy", "503", "bot-2 lags", "Pods: 2/3", "Canary on 10%: c4", "Rolled back b4", "Errors":
+        for text in "Unhealthy", "503", "bot-2 lags", "Canary on 10%: c4", "Rolled back b4", "Errors":
             await expect(page.get_by_role("listitem")).to_contain_text(text)
 
 

@@ -113,6 +113,19 @@ class Fleet:
         async with self._using():
             return [wait / 1000 for wait in await self._take(keys, sizes)]
 
+    async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
+        """Adds calls and errors to each trial's totals."""
+        async with self._using() as redis, redis.pipeline() as batch:
+            for trial, (calls, errors) in counts.items():
+                key = _key(namespace, "trial", trial)
+                batch.hincrby(key, "calls", calls).hincrby(key, "errors", errors).expire(key, 30 * 24 * 3600)
+            await batch.execute()
+
+    async def outcomes(self, namespace: str, trial: str) -> tuple[int, int]:
+        async with self._using() as redis:
+            calls, errors = await redis.hmget(_key(namespace, "trial", trial), ["calls", "errors"])
+        return int(calls or 0), int(errors or 0)
+
     async def add_audit(self, namespace: str, records: Sequence[bytes], batch: str) -> None:
         keys = [_key(namespace, "audit"), _key(namespace, "audit-batch", self._id)]
         async with self._using():

@@ -49,6 +49,10 @@ class Mirror:
         self.error: ClusterError | None = None
         self.contact = time.monotonic()
         """When the copy was last known to be whole."""
+        self.position = 0
+        """The resource version of the latest list or change."""
+        self.misses = 0
+        """How many comparisons have found something that the watch had not brought."""
         self._cluster, self._kind, self._namespace = cluster, kind, namespace
         self._on_change, self._selectors = on_change, selectors
         self._listed = 0
@@ -60,6 +64,7 @@ class Mirror:
         old = self.objects.get(key)
         if version <= max(self._listed, version_of(old)):
             return
+        self.position = max(self.position, version)
         if self._listing.locked():
             self._arrived[key] = version
         if deleted:
@@ -88,6 +93,7 @@ class Mirror:
                 self.objects[key_of(change.new)] = change.new
             else:
                 del self.objects[key_of(change.latest)]
+        self.position = max([version, *self._arrived.values()])
         self._listed, self.error, self.contact = version, None, time.monotonic()
         self._on_change(changes)
         return bool(changes)
@@ -124,7 +130,7 @@ class Mirror:
         while True:
             await asyncio.sleep(COMPARE_SECONDS * random.uniform(0.9, 1))
             try:
-                await self.compare()
+                self.misses += await self.compare()
             except ClusterError as error:
                 log.debug("cannot compare %s: %s", self._kind.plural, error)
 

@@ -19,13 +19,15 @@ from toolcrib.core.masking import scrub
 from toolcrib.core.result import Halt, Result, unavailable
 from toolcrib.records import metrics
 from toolcrib.records.audit import Audit
+from toolcrib.records.trials import Trials
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
 
 
 class CallPath:
-    def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls, audit: Audit) -> None:
+    def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls, audit: Audit, trials: Trials) -> None:
+        self._trials = trials
         self._turns, self._rates, self._paused, self._audit = turns, rates, paused, audit
         self._calls = 0
 
@@ -75,6 +77,8 @@ class CallPath:
         result.approval = call.approval
         result.revision = call.version.revision if call.version else None
         metrics.count(call.name if call.tool or call.approval else "", result.status, result.reason, seconds)
+        if call.version and call.version.trial:
+            self._trials.count(call.version.trial, result)
         if sinks := self._audit.sinks():
             line = record.audit_record(call, result, seconds)
             for sink in sinks:

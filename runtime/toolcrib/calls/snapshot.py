@@ -19,6 +19,8 @@ _VERDICTS_KEPT = 20_000
 class Version:
     """A release, with what calls need of it worked out once and only when first needed."""
 
+    trial: str | None = None
+
     def __init__(self, release: Release) -> None:
         self.release = release
         self.revision = release.revision
@@ -46,11 +48,16 @@ class Tool:
         self.faces = state.faces
         self.versions = [Version(release) for release in state.releases]
         self.sensitive = frozenset(name for face in self.faces for name in face.sensitive)
-        self.by_caller = False
+        self.versions[-1].trial = state.trial
+        self.by_caller = state.canary is not None
         """Whether callers may be given different versions."""
         self.access_under: tuple[Policies, Access] | None = None
 
     def version_for(self, caller: Caller) -> Version | None:
+        if canary := self.state.canary:
+            if canary.rollout.includes(caller, self.state.resource):
+                return self.versions[-1]
+            return self.versions[0] if self.state.stable else None
         return self.versions[0]
 
     @functools.cached_property

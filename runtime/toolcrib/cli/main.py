@@ -8,15 +8,16 @@ from typing import Any
 
 import typer
 
-from toolcrib.cli import approvals, audit, files, local, operator, servers, stops, tools, ui
+from toolcrib.cli import approvals, audit, files, local, operator, revisions, serve, servers, status, stops, tools, ui
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.masking import printable
 
 COMMANDS: list[Callable[..., Any]] = [
     *(local.up, local.down, operator.operator),
     *(files.lint, files.export, tools.list_, tools.call, tools.explain),
+    serve.serve,
     *(stops.disable, stops.enable),
-    servers.accept,
+    *(status.status, revisions.history, revisions.diff, revisions.promote, revisions.rollback, servers.accept),
     *(approvals.approvals, approvals.approve, approvals.deny, audit.audit, ui.ui),
 ]
 

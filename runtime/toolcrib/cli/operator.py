@@ -16,6 +16,8 @@ def operator(
         Option("--namespace", "-n", help="A namespace to serve; repeat for more. Default: all."),
     ] = None,
     retention: Annotated[str, Option(help="How long finished approvals are kept.")] = "24h",
+    forget_after: Annotated[str, Option(help="How long a Toolbox may be silent before it is forgotten.")] = "5m",
+    identity: Annotated[str | None, Option(help="Its name in the leader's Lease. Default: host and process.")] = None,
     listen: Annotated[str | None, Option(help="HOST:PORT for /metrics and /healthz.")] = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
@@ -26,6 +28,8 @@ def operator(
     settings = {
         "namespaces": namespaces or [],
         "retention": duration(retention),
+        "forget_after": duration(forget_after),
+        **({"identity": identity} if identity else {}),
         "listen": listen,
         "context": context,
         "kubeconfig": kubeconfig and str(kubeconfig),

@@ -6,6 +6,7 @@ from typer import Argument, BadParameter, Option
 
 from toolcrib.cli import output
 from toolcrib.cli.options import Context, Kubeconfig, Namespace
+from toolcrib.core.errors import ToolcribError
 
 if TYPE_CHECKING:
     from toolcrib.operations.stops import Target
@@ -28,18 +29,24 @@ async def disable(
     group: Group = None,
     everything: Everything = False,
     reason: Annotated[str, Option(help="Why. It is recorded, and models are told.")] = "",
+    timeout: Annotated[str, Option(help="How long to wait for every Toolbox to have it.")] = "10s",
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """The emergency stop. It works with the operator down, and a Git sync cannot undo it."""
     from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import stops
+    from toolcrib.operations import propagation, stops
+    from toolcrib.resources.base import duration
 
-    target = _target(tool, group, everything)
+    target, seconds = _target(tool, group, everything), duration(timeout)
     async with Cluster(kubeconfig, context, namespace) as cluster:
         stop = await stops.disable(cluster, target, reason)
         output.say(f"Stopped {target} in {cluster.namespace}, with the ToolPolicy {stop['metadata']['name']}.")
+        reached = await propagation.await_stop(cluster, stop, seconds)
+    output.say(f"{reached['pods']} connected Toolboxes have it.")
+    if reached["lagging"]:
+        raise ToolcribError(f"the stop stands, but these have not confirmed it: {reached['lagging']}")
 
 
 async def enable(

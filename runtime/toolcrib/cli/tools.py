@@ -34,7 +34,7 @@ async def _toolbox(
 ) -> "AsyncIterator[Toolbox]":
     from toolcrib.toolbox import Toolbox
 
-    cluster = Toolbox.connect(namespace, None, kubeconfig, context=context, patience=0)
+    cluster = Toolbox.connect(namespace, None, kubeconfig, context=context, patience=0, report=False)
     async with Toolbox.from_files(*files) if files else cluster as box:
         yield box
 

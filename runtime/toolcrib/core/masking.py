@@ -7,6 +7,8 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
+# Python calls these printable, but they show as nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
 def masked(arguments: dict[str, Any], sensitive: Collection[str]) -> dict[str, Any]:
@@ -37,6 +39,8 @@ def _spellings(text: str) -> set[str]:
 
 def printable(text: str) -> str:
     """Escapes whatever a terminal or a page would act on or hide: controls, bidi marks, zero widths."""
-    return re.sub(r"[^ -~]", lambda m: m[0] if m[0].isprintable() else json.dumps(m[0])[1:-1], text).replace(
-        "\x7f", "\\u007f"
-    )
+    return re.sub(r"[^ -~]", lambda match: _visible(match[0]), text)
+
+
+def _visible(char: str) -> str:
+    return char if char.isprintable() and not _BLANK.match(char) else json.dumps(char)[1:-1]

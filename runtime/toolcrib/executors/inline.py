@@ -55,7 +55,8 @@ class InlineTools:
 
     def probe(self, release: Release) -> Probe | None:
         name = release.face.name
-        return release.face.health_check and Probe((name, release.revision), lambda: self.run(_Checkup(release, name)))
+        probe = Probe((name, release.revision), lambda: self.run(_Checkup(release, name)))
+        return probe if release.face.health_check else None
 
     async def run(self, job: Job) -> Any:
         definition = job.release.definition

@@ -111,9 +111,6 @@ spec:
           object.metadata.?labels[?'toolcrib.dev/state'] == oldObject.metadata.?labels[?'toolcrib.dev/state'])
       message: only the Toolcrib operator writes state ConfigMaps. Edit the Tool or ToolPolicy instead
       reason: Forbidden
-    - expression: variables.state || !variables.operator
-      message: the Toolcrib operator writes no ConfigMaps but its own
-      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -123,30 +120,44 @@ spec:
   policyName: toolcrib-state
   validationActions: [Deny]
 ---
+# RBAC cannot limit the operator to the objects that are its own. This does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: toolcrib-digest-key
+  name: toolcrib-operator
 spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: [CREATE]
-        resources: [secrets]
+      - apiGroups: ["", apps, coordination.k8s.io, toolcrib.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [configmaps, secrets, controllerrevisions, leases, tools]
   matchConditions:
     - name: operator
       expression: request.userInfo.username == 'system:serviceaccount:toolcrib-system:toolcrib-operator'
+  variables:
+    - name: it
+      expression: "dyn(request.operation == 'CREATE' ? object : oldObject)"
+    - name: kind
+      expression: request.resource.resource
+    - name: labels
+      expression: variables.it.metadata.?labels.orValue({})
+    - name: owners
+      expression: variables.it.metadata.?ownerReferences.orValue([]).map(owner, owner.apiVersion.split('/')[0])
   validations:
-    - expression: object.metadata.name == 'toolcrib-digest-key' && object.type == 'Opaque'
-      message: the Toolcrib operator creates no Secret but toolcrib-digest-key
+    - expression: >-
+        (variables.kind == 'configmaps' && 'toolcrib.dev/state' in variables.labels) ||
+        (variables.kind == 'secrets' && request.name == 'toolcrib-digest-key' && variables.it.type == 'Opaque') ||
+        (variables.kind == 'leases' && request.name.startsWith('toolcrib-')) ||
+        (variables.kind in ['tools', 'controllerrevisions'] && 'toolcrib.dev' in variables.owners)
+      message: the Toolcrib operator writes only objects that are its own
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: toolcrib-digest-key
+  name: toolcrib-operator
 spec:
-  policyName: toolcrib-digest-key
+  policyName: toolcrib-operator
   validationActions: [Deny]

@@ -108,6 +108,9 @@ def definitions() -> list[Json]:
         _column("Group", ".spec.group"),
         _column("Enabled", ".status.enabled", "boolean"),
         _column("Revision", ".status.revision"),
+        _column("Canary", ".status.canary.percent", "integer", wide=True),
+        _column("Propagated", _condition("Propagated", "status")),
+        _column("Healthy", _condition("Healthy", "status")),
         _column("Version", ".spec.version", wide=True),
         *_READY,
     ]
@@ -115,6 +118,7 @@ def definitions() -> list[Json]:
         _column("Action", ".spec.rules[0].action"),
         _column("Mode", ".spec.mode"),
         _column("Tools", ".status.selectedTools", "integer"),
+        _column("Propagated", _condition("Propagated", "status")),
         *_READY,
     ]
     approval_columns = [

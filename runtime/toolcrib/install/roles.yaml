@@ -1,4 +1,5 @@
 # Bind toolcrib-operator with a ClusterRoleBinding, and the others with a RoleBinding in each namespace.
+# The admission policy toolcrib-operator limits the operator's writes to its own objects.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -22,7 +23,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # RBAC cannot limit `create` to one name. The admission policy toolcrib-digest-key does.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [toolcrib-operator]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
@@ -49,6 +59,9 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [toolcallapprovals/status]
     verbs: [update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [toolcrib-digest-key]
@@ -68,6 +81,46 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [toolcallapprovals]
     verbs: [get, list, watch, patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+---
+# Writing a Tool is as powerful as creating a pod in the namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-author
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [tools, toolpolicies, toolservers]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-viewer
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [tools, toolpolicies, toolservers, toolcallapprovals]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
 ---
 # May call tools through a gateway.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import fcntl
+import json
 import os
 import shlex
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Self
+
+import aiohttp
 
 from toolcrib import install
 from toolcrib.approvals.store import GUARD
@@ -19,7 +22,7 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.local import programs
-from toolcrib.local.home import AGENT, Home
+from toolcrib.local.home import AGENT, GATEWAY, Home
 from toolcrib.local.processes import Processes, end_recorded
 from toolcrib.resources import yamltext
 from toolcrib.resources.base import SECRET_LABEL
@@ -27,6 +30,7 @@ from toolcrib.resources.kinds import APPROVAL, ROLE, SECRET
 
 _CONTROLLERS = "garbagecollector,namespace,serviceaccount,serviceaccount-token,clusterrole-aggregation"
 _SECRETS_ROLE = "toolcrib-agent-secrets"
+_CLIENT = "local-client"
 
 
 class LocalSystem:
@@ -100,6 +104,9 @@ class LocalSystem:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install.NAMESPACE}}
         bindings = [
             binding("toolcrib-operator", install.OPERATOR, None),
+            binding("system:auth-delegator", GATEWAY, None),
+            binding("toolcrib-agent", GATEWAY, "default"),
+            binding(_SECRETS_ROLE, GATEWAY, "default", "Role"),
             binding("toolcrib-agent", AGENT, "default"),
             binding(_SECRETS_ROLE, AGENT, "default", "Role"),
             binding(_SECRETS_ROLE, install.OPERATOR, "default", "Role"),
@@ -114,10 +121,26 @@ class LocalSystem:
         shared = {REDIS_URL: self.redis_url}
         kubeconfig = f"--kubeconfig={home.path / 'operator.kubeconfig'}"
         listen = f"--listen=127.0.0.1:{home.port('operator')}"
-        self.processes.start("operator", *toolcrib, "operator", kubeconfig, listen, **shared)
+        self.processes.start("operator", *toolcrib, "operator", kubeconfig, listen, "--identity=local", **shared)
         folders = shlex.quote(f"{home.path / 'bin'}:{Path(sys.executable).parent}")
         exports = (f"export {k}={shlex.quote(v)}\n" for k, v in (shared | {"KUBECONFIG": str(self.kubeconfig)}).items())
         home.write("env", f'{"".join(exports)}export PATH={folders}:"$PATH"\n')
+
+    async def start_gateway(self) -> Json:
+        """Gives its `url`, and the `token` of a service account that may call it."""
+        address, kubeconfig = f"127.0.0.1:{self.home.port('gateway')}", self.home.path / "gateway.kubeconfig"
+        options = f"--kubeconfig={kubeconfig}", f"--listen={address}"
+        self.processes.start(
+            "gateway", sys.executable, "-m", "toolcrib", "serve", *options, **{REDIS_URL: self.redis_url}
+        )
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": _CLIENT}}
+        role = binding("toolcrib-caller", f"system:serviceaccount:default:{_CLIENT}", "default")
+        await self.kubectl("apply", "--server-side", "-f", "-", stdin=yamltext.dump([account, role]))
+        token = await self.kubectl("create", "token", _CLIENT, "--audience=toolcrib:default", "--duration=8760h")
+        access = {"url": f"http://{address}", "token": token.strip()}
+        await self.processes.until("the gateway", lambda: _accepts(**access))
+        self.home.write("gateway.json", json.dumps(access, indent=2))
+        return access
 
     def _start_redis(self) -> None:
         port, password = self.home.port("redis"), self.home.secret("redis")
@@ -151,6 +174,11 @@ def binding(role: str, user: str, namespace: str | None, role_kind: str = "Clust
 async def _serving(cluster: Cluster) -> bool:
     await cluster.request("GET", "/api/v1/namespaces/default")
     return bool(await cluster.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:basic-user"))
+
+
+async def _accepts(url: str, token: str) -> bool:
+    async with aiohttp.request("GET", f"{url}/v1/tools", headers={"Authorization": f"Bearer {token}"}) as response:
+        return response.ok
 
 
 async def _guarded(cluster: Cluster) -> bool:

@@ -15,13 +15,13 @@ from toolcrib.core.masking import MASK
 from toolcrib.core.result import Halt
 from toolcrib.resources.approval import OPEN, Decision
 from toolcrib.resources.base import GROUP, MAX_SPEC_BYTES
-from toolcrib.resources.kinds import APPROVAL, TOOL
+from toolcrib.resources.kinds import APPROVAL, REVISION, TOOL
 from toolcrib.schemas.arguments import Schema, read
 from toolcrib.schemas.defaults import Defaults
 from toolcrib.schemas.faults import Faults, worded
 from toolcrib.schemas.normalise import Normaliser
 from toolcrib.schemas.places import Document
-from toolcrib.state.compile import compile_tool
+from toolcrib.state import history
 
 
 def current(approval: Json) -> Json:
@@ -168,11 +168,12 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
 
 async def _terms(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
     tool = await cluster.get(TOOL, spec["tool"])
-    state = compile_tool(tool).state if tool else None
-    release = next((each for each in state.releases if each.revision == spec["revision"]), None) if state else None
+    served = (tool["status"].get("revision"), tool["status"].get("canary", {}).get("revision")) if tool else ()
+    name = history.revision_name(tool, spec["revision"]) if tool and spec["revision"] in served else ""
+    release = history.release_of(kept) if (kept := await cluster.get(REVISION, name)) else None
     if not release or not isinstance(schema := release.definition.parameters, dict):
         raise ToolcribError(
-            f"an edit cannot be checked, because the Tool {spec['tool']} no longer describes revision "
+            f"an edit cannot be checked, because the Tool {spec['tool']} no longer serves revision "
             f"{spec['revision']}. Approve the call as it is, or deny it"
         )
     return schema, {*spec.get("sensitive", ()), *release.face.sensitive}

@@ -99,7 +99,7 @@ class _Index:
         self._all = states
         self._by: defaultdict[tuple[str | None, ...], list[ToolState]] = defaultdict(list)
         for state in states:
-            face = state.stable.face
+            face = state.faces[0]
             self._by["group", face.group].append(state)
             for label in face.labels.items():
                 self._by["label", *label].append(state)
@@ -124,7 +124,7 @@ def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest,
     defined = [key for peer in peers for key in peer.seen]
     policies = {name for kind, name in defined if kind == POLICY.name}
     for state, manifest in folder.tools.values():
-        for index, name in enumerate(state.stable.face.required_policies):
+        for index, name in enumerate(state.faces[0].required_policies):
             if name not in policies:
                 cause = f'the ToolPolicy "{name}" is not in these files. The tool is unavailable until it is applied'
                 yield manifest, SpecError(("spec", "requiredPolicies", index), cause)

@@ -148,3 +148,8 @@ class Status(Model):
     """The generation that the operator last looked at."""
     conditions: list[Condition] = Field(default=[])
     """Ready, and Stalled while the spec needs a person's fix."""
+
+
+class Published(Status):
+    state_version: str | None = None
+    """A Toolbox that has followed the state up to this resource version has this spec."""

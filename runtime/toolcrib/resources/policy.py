@@ -8,18 +8,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from toolcrib.core.caller import Caller, in_share
-from toolcrib.resources.base import Duration, Model, Status, Url, Words, guarded
+from toolcrib.resources.base import Duration, Model, Published, Url, Words, guarded
+from toolcrib.resources.callers import CallerSelector, Selector
 from toolcrib.resources.tool import Approval
-
-
-class Selector(Model):
-    model_config = {"json_schema_extra": {"minProperties": 1}}  # noqa: RUF012
-
-    @model_validator(mode="after")
-    def _not_empty(self) -> Self:
-        if not self.wire():
-            raise ValueError("an empty selector is ambiguous: give it a field, or leave it out")
-        return self
 
 
 class ToolSelector(Selector):
@@ -44,30 +35,6 @@ class ToolSelector(Selector):
 
 def wildcards(patterns: list[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)))
-
-
-class CallerSelector(Selector):
-    agents: Words | None = None
-    """Agent names."""
-    users: Words | None = None
-    """User names."""
-    tenants: Words | None = None
-    """Tenant names."""
-    groups: Words | None = None
-    """Groups, of which the caller must be in one."""
-
-    def selects(self, caller: Caller, *, if_lacking: bool) -> bool:
-        """`if_lacking` is the answer for a field that the caller has no value for."""
-        for wanted, value in (
-            (self.agents, caller.agent),
-            (self.users, caller.user),
-            (self.tenants, caller.tenant),
-        ):
-            if wanted and not (value in wanted if value else if_lacking):
-                return False
-        if self.groups and not caller.groups:
-            return if_lacking
-        return not self.groups or any(group in self.groups for group in caller.groups)
 
 
 class Exceptions(CallerSelector):
@@ -152,7 +119,7 @@ class ToolPolicySpec(Model):
     """The rules. Their order never matters."""
 
 
-class ToolPolicyStatus(Status):
+class ToolPolicyStatus(Published):
     """What the operator made of the spec."""
 
     selected_tools: int | None = None

@@ -6,19 +6,21 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from toolcrib.core import jsontext
+from toolcrib.core.caller import Caller, in_share
 from toolcrib.resources.base import (
     Duration,
     Model,
     ObjectName,
     ObjectOrJson,
+    Published,
     Quantity,
-    Status,
     Url,
     Word,
     exactly_one,
     guarded,
     require_one,
 )
+from toolcrib.resources.callers import CallerSelector
 from toolcrib.resources.http import Http, secret_names
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./:-]+$", max_length=253)]
@@ -158,6 +160,23 @@ class Definition(Model):
         return jsontext.digest([self.python and self.python.wire(), self.limits.memory, self.limits.cpu], 32)
 
 
+class Rollout(Model):
+    percent: int = Field(ge=0, le=100)
+    """The share that gets a changed Tool, while the others keep the stable revision. 100 makes it the stable one."""
+    by: Literal["user", "session"] = "user"
+    """What the share is of. A caller that lacks it is not in the share."""
+    callers: CallerSelector | None = None
+    """Callers that get the change as well, whatever the share."""
+    max_error_percent: int | None = Field(default=None, ge=0, le=99)
+    """If more of the canary's calls than this fail, everyone returns to the stable revision. Omitted: never."""
+    min_calls: int = Field(default=50, ge=1)
+    """How many calls there must be, across the fleet, before that is judged."""
+
+    def includes(self, caller: Caller, tool: str) -> bool:
+        named = self.callers is not None and self.callers.selects(caller, if_lacking=False)
+        return named or in_share(caller.user if self.by == "user" else caller.session, tool, self.percent)
+
+
 class ToolSpec(Definition, Controls):
     """A tool that agents may call."""
 
@@ -165,9 +184,32 @@ class ToolSpec(Definition, Controls):
 
     version: Word | None = None
     """A label for people."""
+    rollout: Rollout | None = None
+    """Tries each change on some callers first."""
 
 
-class ToolStatus(Status):
+class CanaryStatus(Model):
+    revision: str
+    """The revision that is being tried."""
+    percent: int
+    """The share that gets it."""
+
+
+class RolledBack(Model):
+    revision: str
+    """The revision that is not served while the spec still describes it."""
+    message: str
+    """Why."""
+
+
+class KeptRevision(Model):
+    revision: str
+    """Its hash."""
+    was_stable: bool = False
+    """Whether everyone has had it."""
+
+
+class ToolStatus(Published):
     """What the operator made of the spec."""
 
     name: str | None = None
@@ -177,7 +219,13 @@ class ToolStatus(Status):
     enabled: bool | None = None
     """Whether the spec lets it serve. Policies may still deny it."""
     revision: str | None = None
-    """The revision that is serving."""
+    """The stable revision."""
+    canary: CanaryStatus | None = None
+    """The rollout under way."""
+    rolled_back: RolledBack | None = None
+    """The canary that failed."""
+    history: list[KeptRevision] = Field(default=[])
+    """The revisions that are kept as ControllerRevisions, newest first."""
 
 
 def default_name(resource: str) -> str:

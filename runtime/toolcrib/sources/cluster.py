@@ -53,6 +53,14 @@ class ClusterSource:
                     await asyncio.sleep(0.5)
             background.start(mirror.follow())
 
+    @property
+    def position(self) -> int:
+        return self._mirrors[-1].position
+
+    @property
+    def stops(self) -> dict[str, int]:
+        return {stop["metadata"]["uid"]: stop["metadata"]["generation"] for stop in self._stops.objects.values()}
+
     def age(self) -> float:
         return time.monotonic() - min(mirror.contact for mirror in self._mirrors)
 

@@ -13,6 +13,7 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources import manifests
+from toolcrib.state.compile import server_of
 from toolcrib.state.files import Folder, compile_files
 from toolcrib.state.format import ToolState, Unreadable
 
@@ -54,7 +55,7 @@ class FileSource:
                 if name not in old.tools or old.tools[name].state != state:
                     states[name] = state
             self._secrets = folder.secrets
-            if folder.servers:
+            if folder.servers.keys() - {server_of(manifest.resource) for _, manifest in folder.tools.values()}:
                 log.warning("only the operator discovers a ToolServer's tools: here, each needs a Tool in the files")
             catalogue.swap(old.changed(states, Policies(policy for policy, _ in folder.policies.values())))
 

@@ -104,19 +104,35 @@ def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, notes
     owner = server["metadata"]["name"]
     template = spec.template.wire()
     labels = template.pop("labels", {}) | {SERVER_LABEL: owner}
-    declared = argument_names(definition["parameters"])
-    if sensitive := [argument for argument in template.pop("sensitive", ()) if argument in declared]:
+    if sensitive := _holding(definition, set(template.pop("sensitive", ()))):
         template["sensitive"] = sensitive
     prefix = f"{default_name(owner)}_" if spec.prefix is None else spec.prefix
     content: Json = (
         template | _as_spec(definition) | {"name": prefix + name} | ({"enabled": False} if HELD in notes else {})
     )
     if spec.openapi and spec.openapi.headers and "http" in content:
-        content["http"] = content["http"] | {"headers": [header.wire() for header in spec.openapi.headers]}
+        if content["http"]["url"].startswith(f"{(spec.openapi.base_url or '').rstrip('/')}/"):
+            content["http"] = content["http"] | {"headers": [header.wire() for header in spec.openapi.headers]}
+        else:  # It dates from another baseUrl, for which these headers are not meant.
+            content["enabled"] = False
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:150].strip("-")
     resource = "-".join(filter(None, (owner, slug, "" if slug.replace("-", "_") == name else jsontext.digest(name, 6))))
     metadata = {"name": resource, "labels": labels, "annotations": notes | {NAME: name}}
     return TOOL.new(metadata | {"ownerReferences": [SERVER.reference(server) | {"controller": True}]}, spec=content)
+
+
+def _holding(definition: Json, names: set[str]) -> list[str]:
+    """The arguments that have one of these names, are sent under one, or may hold a field of one."""
+    if not names:
+        return []
+    schema = definition["parameters"]
+    marks = [f"{jsontext.dump(name)}:" for name in names]
+    marks += ['"$ref":'] if any(mark in jsontext.dump(schema | {"properties": None}) for mark in marks) else []
+    holders = {
+        key for key, part in schema.get("properties", {}).items() if any(m in jsontext.dump(part) for m in marks)
+    }
+    renamed = {spot["argument"] for spot in definition.get("http", {}).get("place", ()) if spot.get("name") in names}
+    return sorted((names | holders | renamed) & argument_names(schema))
 
 
 def _diff(before: Json | None, after: Json) -> str:

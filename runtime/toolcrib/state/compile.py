@@ -9,20 +9,21 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import MAX_SPEC_BYTES, amount
 from toolcrib.resources.http import Endpoint, Http
 from toolcrib.resources.kinds import labels_of
-from toolcrib.resources.tool import Controls, Definition, HealthCheck, ToolSpec, default_name
+from toolcrib.resources.tool import Controls, Definition, HealthCheck, Rollout, ToolSpec, default_name
 from toolcrib.schemas.check import checked
 from toolcrib.schemas.signature import Signature
 from toolcrib.schemas.walk import argument_names
-from toolcrib.state.format import FORMAT, Face, Release, ToolState
+from toolcrib.state.format import FORMAT, Canary, Face, Release, ToolState
 
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 _CONTROLS = {field.alias for field in Controls.model_fields.values()}
-_DEFINITION = {field.alias for field in Definition.model_fields.values()}
+CONTENT = {field.alias for field in Definition.model_fields.values()}
 
 
 class Compiled(NamedTuple):
     state: ToolState | None
     problem: SpecError | None
+    reason: str = "InvalidSpec"
 
 
 def server_of(resource: Json) -> str | None:
@@ -34,17 +35,40 @@ def server_of(resource: Json) -> str | None:
 def compile_tool(resource: Json, previous: ToolState | None = None, endpoint: Endpoint | None = None) -> Compiled:
     """`endpoint` is that of the Tool's server. With its server gone, a Tool serves nothing."""
     if not endpoint and (server := server_of(resource)):
-        return Compiled(None, SpecError(("spec", "mcp", "server"), f'there is no ToolServer "{server}" with spec.mcp'))
+        missing = SpecError(("spec", "mcp", "server"), f'there is no ToolServer "{server}" with spec.mcp')
+        return Compiled(None, missing, "ServerMissing")
     try:
         release = _release(resource, endpoint)
+        if (verdict := rolled_back(resource)).get("revision") == release.revision:
+            failure = SpecError((), f"Revision {release.revision} was rolled back: {verdict['message']}")
+            return Compiled(keep_last_good(resource, previous), failure, "RolledBack")
+        return Compiled(_rolled_out(resource, release, previous), None)
     except SpecError as problem:
         return Compiled(keep_last_good(resource, previous), problem)
-    return Compiled(_state(resource, stable=release), None)
+
+
+def rolled_back(resource: Json) -> Json:
+    return dict((resource.get("status") or {}).get("rolledBack") or {})
+
+
+def _rolled_out(resource: Json, release: Release, previous: ToolState | None) -> ToolState:
+    stable, canary = (previous.stable, previous.canary) if previous else (None, None)
+    rollout = Rollout.read(resource["spec"].get("rollout") or {"percent": 100})
+    if rollout.percent == 100 or (stable and stable.revision == release.revision):
+        return _state(resource, stable=release)
+    if stable and stable.face.name != release.face.name:
+        raise SpecError(("spec", "name"), "cannot change together with a canary's content: promote it first")
+    continued = canary and canary.release.revision == release.revision
+    since = canary.since if canary and continued else resource["metadata"].get("generation", 0)
+    return _state(resource, stable=stable, canary=Canary(release=release, rollout=rollout, since=since))
 
 
 def keep_last_good(resource: Json, previous: ToolState | None) -> ToolState | None:
     """What served before goes on serving, under the restrictions of the unusable spec as well."""
-    return previous and _state(resource, stable=previous.stable, unserved=face_of(resource))
+    stable, canary = (previous.stable, previous.canary) if previous else (None, None)
+    if canary and canary.release.revision == rolled_back(resource).get("revision"):
+        canary = None
+    return _state(resource, stable=stable, canary=canary, unserved=face_of(resource)) if stable or canary else None
 
 
 def _state(resource: Json, **fields: Any) -> ToolState:
@@ -84,7 +108,7 @@ def _release(resource: Json, endpoint: Endpoint | None) -> Release:
         _check_declared(name, argument_names(parameters), "sensitive", index)
     if spec.http:
         _check_http(spec.http, argument_names(parameters))
-    content = {key: value for key, value in spec.wire().items() if key in _DEFINITION}
+    content = {key: value for key, value in spec.wire().items() if key in CONTENT}
     content["parameters"] = parameters
     if spec.returns is not None:
         content["returns"] = checked(spec.returns, ("spec", "returns"))

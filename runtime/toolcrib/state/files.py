@@ -60,7 +60,7 @@ class Folder:
 
 def _add_tool(folder: Folder, manifest: Manifest) -> None:
     endpoint = folder.servers.get(server_of(manifest.resource) or "", folder.elsewhere)
-    state, problem = compile_tool(manifest.resource, endpoint=endpoint)
+    state, problem, _ = compile_tool(manifest.resource, endpoint=endpoint)
     if state is None:
         raise problem or AssertionError
     if state.name in folder.tools:

@@ -15,7 +15,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP, Model
 from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
-from toolcrib.resources.tool import Controls, Definition
+from toolcrib.resources.tool import Controls, Definition, Rollout
 from toolcrib.schemas import walk
 
 FORMAT: Literal[1] = 1
@@ -48,18 +48,33 @@ class Release(Model):
         return walk.argument_names(self.definition.parameters)
 
 
+class Canary(Model):
+    release: Release
+    rollout: Rollout
+    since: int
+    """The generation at which it began, so that a revision which is tried again is counted afresh."""
+
+
 class ToolState(Model):
     format: Literal[1]
     resource: str
     uid: str
     generation: int
-    stable: Release
+    stable: Release | None = None
+    canary: Canary | None = None
     unserved: Face | None = None
     """The current spec's restrictions, while that spec is not being served."""
 
     @property
     def releases(self) -> list[Release]:
-        return [self.stable]
+        return ([self.stable] if self.stable else []) + ([self.canary.release] if self.canary else [])
+
+    @property
+    def trial(self) -> str | None:
+        """Names the canary's counts, if its errors can roll it back."""
+        if self.canary and self.canary.rollout.max_error_percent is not None:
+            return f"{self.uid}:{self.canary.release.revision}:{self.canary.since}"
+        return None
 
     @property
     def name(self) -> str:

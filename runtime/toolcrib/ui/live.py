@@ -31,11 +31,13 @@ class Live:
         for event in (self._started[section], *self._readers):
             event.set()
 
-    async def mirror(self, kind: Kind) -> Mirror:
+    async def mirror(self, kind: Kind, **selectors: str) -> Mirror:
         """Returns once it has loaded, or has an error."""
         if kind not in self._mirrors:
             self._started[kind.plural] = asyncio.Event()
-            mirror = Mirror(self.cluster, kind, self.cluster.namespace, lambda _: self._changed(kind.plural))
+            mirror = Mirror(
+                self.cluster, kind, self.cluster.namespace, lambda _: self._changed(kind.plural), **selectors
+            )
             self._mirrors[kind] = mirror
             self._background.start(mirror.follow())
         await self._started[kind.plural].wait()

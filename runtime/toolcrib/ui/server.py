@@ -20,7 +20,8 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError, dotted
 from toolcrib.core.jsontext import Json
 from toolcrib.operations import approvals, stops
-from toolcrib.resources.kinds import POLICY, TOOL
+from toolcrib.resources.kinds import LEASE, POLICY, TOOL
+from toolcrib.state.presence import TOOLBOX_LABEL, Pod
 from toolcrib.ui import views
 from toolcrib.ui.guard import Guard
 from toolcrib.ui.live import Live
@@ -79,10 +80,12 @@ def application(live: Live, closing: Callable[[], bool]) -> Starlette:
 
     async def tools(search: Search) -> Json:
         tools, policies = await live.mirror(TOOL), await live.mirror(POLICY)
+        leases = await live.mirror(LEASE, labelSelector=TOOLBOX_LABEL)
+        catalogue.pods = [Pod.of(lease) for lease in leases.objects.values()]
         page = catalogue.page(
             tools.objects.values(), policies.objects.values(), search.query, search.troubled, search.start
         )
-        errors = dict.fromkeys(str(mirror.error) for mirror in (tools, policies) if mirror.error)
+        errors = dict.fromkeys(str(mirror.error) for mirror in (tools, policies, leases) if mirror.error)
         return page | {"error": "\n".join(errors), "policiesKnown": not policies.error}
 
     async def stop(it: Stop) -> Json:

@@ -9,12 +9,14 @@ from collections.abc import Collection, Iterable
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.operations.audit import Entry
+from toolcrib.operations.propagation import reach
 from toolcrib.operations.stops import BY, REASON, TARGET
 from toolcrib.resources.base import STOP_LABEL
-from toolcrib.resources.kinds import labels_of
+from toolcrib.resources.kinds import TOOL, labels_of
 from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import face_of
 from toolcrib.state.format import policy_record
+from toolcrib.state.presence import Pod
 
 ROWS = 50
 BARS = 60
@@ -24,6 +26,7 @@ _CONDITIONS = ("Ready", "Healthy", "Propagated")
 class Catalogue:
     def __init__(self) -> None:
         self._compiled: dict[str, Policy] = {}
+        self.pods: list[Pod] = []
 
     def page(self, tools: Collection[Json], policies: Collection[Json], query: str, troubled: bool, start: int) -> Json:
         versions = {each["metadata"]["resourceVersion"]: each for each in policies}
@@ -44,7 +47,8 @@ class Catalogue:
             for policy in self._compiled.values()
             if any(policy.selects(name, face.group, face.labels) for name in names)
         )
-        return {key: status.get(key) for key in ("revision", "implementation", "pods", "canary", "rolledBack")} | {
+        return {key: status.get(key) for key in ("revision", "implementation", "canary", "rolledBack")} | {
+            "pods": reach(TOOL.name, tool, self.pods)["pods"] if self.pods else None,
             "resource": tool["metadata"]["name"],
             "name": status.get("name", face.name),
             "group": face.group,

@@ -69,7 +69,7 @@ function stopRow({ name, target }) {
   return el("div.stop", { update }, text, target && el("button", { onclick: () => confirm(target, true) }, "Lift stop"));
 }
 
-export const sources = ["tools", "toolpolicies"];
+export const sources = ["tools", "toolpolicies", "leases"];
 export const refresh = paced(async () => {
   const asked = start, query = { query: search.value, troubled: troubled.checked, start };
   const page = await get("tools", query).catch((error) => ({ error: error.message }));

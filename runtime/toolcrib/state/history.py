@@ -1,0 +1,44 @@
+"""How a revision is kept in a ControllerRevision."""
+
+import json
+
+from toolcrib.core import jsontext
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import GROUP
+from toolcrib.resources.kinds import REVISION, TOOL
+from toolcrib.state.compile import CONTENT
+from toolcrib.state.format import FORMAT, Release
+
+_FACE = f"{GROUP}/face"
+KEPT = 10
+
+
+def revision_name(tool: Json, revision: str) -> str:
+    """The uid keeps a Tool that is made anew apart from the one whose revisions are still being collected."""
+    return f"{tool['metadata']['name'][:200].rstrip('.-')}-{revision}-{tool['metadata']['uid'][:8]}"
+
+
+def restrictions(release: Release) -> Json:
+    """Metadata, since they change within a revision and a ControllerRevision's data cannot."""
+    return {"annotations": {_FACE: jsontext.dump(release.face.wire())}}
+
+
+def written(tool: Json) -> Json:
+    return {key: value for key, value in tool["spec"].items() if key in CONTENT or key == "version"}
+
+
+def encode(tool: Json, release: Release) -> Json:
+    served = {key: value for key, value in release.wire().items() if key != "face"}
+    metadata = {"name": revision_name(tool, release.revision), "ownerReferences": [TOOL.reference(tool)]}
+    data = {"format": FORMAT, "spec": jsontext.dump(written(tool)), "release": jsontext.dump(served)}
+    return REVISION.new(metadata | restrictions(release), data=data, revision=tool["metadata"]["generation"])
+
+
+def content_of(kept: Json) -> Json:
+    """The fields of the spec that made the revision, as they were written."""
+    return dict(json.loads(kept["data"]["spec"]))
+
+
+def release_of(kept: Json) -> Release:
+    face = json.loads(kept["metadata"]["annotations"][_FACE])
+    return Release.read(json.loads(kept["data"]["release"]) | {"face": face})

@@ -1,0 +1,61 @@
+"""What each Toolbox says of itself in a Lease, and what follows from that."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from toolcrib.core import clock
+from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import printable
+from toolcrib.resources.base import GROUP, STOP_LABEL
+from toolcrib.resources.kinds import POLICY, labels_of
+
+TOOLBOX_LABEL = f"{GROUP}/toolbox"
+REPORT = f"{GROUP}/report"
+HEARTBEAT_SECONDS = 20
+SILENT_SECONDS = 60
+
+
+class Report(BaseModel):
+    """Unknown fields are ignored, since Toolboxes and the operator are upgraded apart."""
+
+    version: str = ""
+    agent: str | None = None
+    position: int | None = None
+    """It has every change to the state up to this resource version. None while it starts, and serves nothing."""
+    stops: dict[str, int] = {}
+    """The generation of each stop, by uid."""
+    unreadable: set[str] = set()
+    """`Tool/NAME` or `ToolPolicy/NAME` for what it has received and cannot understand."""
+    unhealthy: set[str] = set()
+
+
+class Pod(NamedTuple):
+    name: str
+    report: Report
+    silent: bool
+
+    @classmethod
+    def of(cls, lease: Json) -> "Pod":
+        spec, metadata = lease.get("spec", {}), lease["metadata"]
+        try:
+            report = Report.model_validate_json(metadata.get("annotations", {}).get(REPORT, "{}"))
+        except ValidationError:
+            report = Report()
+        quiet = -clock.seconds_until(spec.get("renewTime") or metadata["creationTimestamp"])
+        name = printable(spec.get("holderIdentity") or metadata["name"])
+        return cls(name, report, quiet > spec.get("leaseDurationSeconds", SILENT_SECONDS))
+
+    def has(self, kind: str, resource: Json, status: Json) -> bool:
+        metadata = resource["metadata"]
+        if f"{kind}/{status.get('name', metadata['name'])}" in self.report.unreadable:
+            return False
+        if kind == POLICY.name and STOP_LABEL in labels_of(resource):
+            return self.report.stops.get(metadata["uid"], 0) >= int(metadata["generation"])
+        return "stateVersion" in status and (self.report.position or 0) >= int(status["stateVersion"])
+
+
+def named(pods: Iterable[Pod]) -> str:
+    names = sorted(f"{pod.name} (silent)" if pod.silent else pod.name for pod in pods)
+    return ", ".join(names[:10]) + (" and others" if names[10:] else "")
