@@ -1,0 +1,100 @@
+"""`serve`."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from toolcrib.cli.options import Context, Kubeconfig, Namespace
+from toolcrib.cli.tools import Agent, Files, Groups, Permissions, Session, Tenant, User, _toolbox
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ClusterError, ToolcribError
+
+
+def _setting(name: str, help: str) -> Any:
+    return Option(envvar=f"TOOLCRIB_{name}", help=help)
+
+
+async def serve(
+    listen: Annotated[str, _setting("LISTEN", "HOST:PORT for /mcp, /v1, /healthz and /readyz.")] = "127.0.0.1:8080",
+    metrics_listen: Annotated[str | None, _setting("METRICS_LISTEN", "HOST:PORT for /metrics, with no token.")] = None,
+    audience: Annotated[str | None, _setting("AUDIENCE", "Of callers' tokens. Default: toolcrib:NAMESPACE.")] = None,
+    approval_wait: Annotated[str, _setting("APPROVAL_WAIT", "How long an MCP call waits for approval.")] = "3s",
+    drain: Annotated[str, _setting("DRAIN", "How long running calls have after SIGTERM.")] = "35s",
+    audit_log: Annotated[bool, _setting("AUDIT_LOG", "Write audit records to standard error.")] = True,
+    allow_origin: Annotated[list[str] | None, _setting("ALLOW_ORIGIN", "A web origin. Repeat for more.")] = None,
+    tls_cert: Annotated[Path | None, _setting("TLS_CERT", "Serve HTTPS with this PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, _setting("TLS_KEY", "The certificate's key.")] = None,
+    public_url: Annotated[str | None, _setting("PUBLIC_URL", "Lets MCP clients find the OIDC issuer.")] = None,
+    oidc_issuer: Annotated[str | None, _setting("OIDC_ISSUER", "Also accept this issuer's JWTs.")] = None,
+    oidc_audience: Annotated[str | None, _setting("OIDC_AUDIENCE", "Default: as --audience.")] = None,
+    oidc_required_group: Annotated[str, _setting("OIDC_REQUIRED_GROUP", "The group that may call tools.")] = "",
+    oidc_user_claim: Annotated[str, _setting("OIDC_USER_CLAIM", "The claim that names the user.")] = "sub",
+    oidc_user_prefix: Annotated[
+        str | None, _setting("OIDC_USER_PREFIX", "Default: ISSUER#, or none for the claim email. - means none.")
+    ] = None,
+    oidc_groups_claim: Annotated[str, _setting("OIDC_GROUPS_CLAIM", "The claim that lists groups.")] = "groups",
+    oidc_groups_prefix: Annotated[str, _setting("OIDC_GROUPS_PREFIX", "Goes before each group.")] = "",
+    oidc_tenant_claim: Annotated[str | None, _setting("OIDC_TENANT_CLAIM", "The claim that names the tenant.")] = None,
+    oidc_permissions_claim: Annotated[str | None, _setting("OIDC_PERMISSIONS_CLAIM", "Such as scope.")] = None,
+    oidc_ca_file: Annotated[Path | None, _setting("OIDC_CA_FILE", "The CA of the issuer's certificate.")] = None,
+    stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input, as the caller given below.")] = False,
+    agent: Agent = None,
+    user: User = None,
+    tenant: Tenant = None,
+    groups: Groups = None,
+    permissions: Permissions = None,
+    session: Session = None,
+    files: Files = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Serve a namespace's tools over MCP and REST."""
+    from toolcrib.backends.cluster import Cluster
+    from toolcrib.gateway import serving
+    from toolcrib.gateway.accounts import Accounts, default_audience
+    from toolcrib.gateway.app import Gateway
+    from toolcrib.gateway.identity import Identities
+    from toolcrib.gateway.oidc import People, Provider
+    from toolcrib.resources.base import duration
+    from toolcrib.toolbox import Toolbox
+
+    caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
+    wait, grace = duration(approval_wait), duration(drain)
+    if not stdio and (files or caller != Caller()):
+        raise ToolcribError("-f and the caller's options need --stdio: over HTTP, the token says who is calling")
+    if tls_key and not tls_cert:
+        raise ToolcribError("--tls-key needs --tls-cert")
+    serving.start_logging(audit_log)
+    if stdio:
+        async with _toolbox(files, namespace, context, kubeconfig) as box:
+            await serving.over_stdio(box, caller, wait, grace, serving.stop_signal())
+        os._exit(0)  # A thread may still be reading standard input.
+    log = logging.getLogger("toolcrib")
+    async with contextlib.AsyncExitStack() as stack:
+        cluster = await stack.enter_async_context(Cluster(kubeconfig, context, namespace))
+        audience = audience or default_audience(cluster.namespace)
+        accounts, issuers = Accounts(cluster, audience), {}
+        if oidc_issuer:
+            provider = Provider(
+                *(oidc_issuer, oidc_audience or audience, oidc_required_group, oidc_user_claim, oidc_user_prefix),
+                *(oidc_groups_claim, oidc_groups_prefix, oidc_tenant_claim, oidc_permissions_claim, oidc_ca_file),
+            )
+            issuers[oidc_issuer] = People(provider).check
+        box = await stack.enter_async_context(Toolbox.connect(cluster.namespace, None, kubeconfig, context=context))
+        try:
+            await accounts.confirm_rights()
+        except ClusterError as error:
+            raise ToolcribError(f"cannot review tokens (the ClusterRole system:auth-delegator): {error}") from None
+        login = (public_url.rstrip("/"), oidc_issuer) if public_url and oidc_issuer else None
+        gateway = Gateway(box, Identities(accounts.check, issuers), wait, allow_origin or (), login)
+        stop = serving.stop_signal()
+        if metrics_listen:
+            log.info("metrics at %s/metrics", await stack.enter_async_context(serving.metrics(metrics_listen)))
+        url = await stack.enter_async_context(serving.over_http(gateway, listen, grace, tls_cert, tls_key))
+        log.info("serving %s at %s for the audience %s", cluster.namespace, url, audience)
+        await stop.wait()

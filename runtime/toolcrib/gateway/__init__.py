@@ -1,0 +1,1 @@
+"""`toolcrib serve`: a Toolbox over MCP and REST, for callers that prove who they are."""

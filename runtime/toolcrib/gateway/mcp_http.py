@@ -1,0 +1,106 @@
+"""`/mcp`. A plain, valid `tools/call` takes a direct route; the SDK answers the rest, protocol errors too."""
+
+import functools
+from typing import Any
+
+from mcp.server.streamable_http import check_accept_headers
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, DEFAULT_NEGOTIATED_VERSION, SERVER_INFO_META_KEY
+from mcp_types.methods import validate_client_request
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from toolcrib.core.jsontext import Json
+from toolcrib.gateway import mcp_sessions, streams
+from toolcrib.gateway.identity import Identity
+from toolcrib.gateway.mcp_calls import has_forms, traced
+from toolcrib.gateway.mcp_server import McpServer
+from toolcrib.gateway.visit import Visit
+from toolcrib.toolbox import Toolbox
+
+_ENVELOPE = {"jsonrpc", "id", "method", "params"}
+
+
+class McpHttp:
+    def __init__(self, box: Toolbox, source: streams.Streams, wait: float) -> None:
+        self._box, self._streams = box, source
+        self._server = McpServer(box, source, wait, lambda context: Visit.of(context.request).who)
+        self._stamp = self._server.server_info_stamp
+        self.sdk = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
+
+    async def __call__(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
+        version = visit.headers.get("mcp-protocol-version", DEFAULT_NEGOTIATED_VERSION)
+        legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
+        if scope["method"] == "POST":
+            message = _parsed(visit.body)
+            if len(visit.headers) == len(scope["headers"]) and self.is_plain_call(message, visit.headers, version):
+                return await self._call(visit, message, version, receive, send)
+            if legacy and message.get("method") == "initialize":
+                send = mcp_sessions.opening(message, send)
+            elif legacy and "method" not in message and message.keys() & {"result", "error"}:
+                await mcp_sessions.hand_over(self._box, visit.who, message)
+                return await Response(status_code=202)(scope, receive, send)
+        elif scope["method"] == "GET" and legacy and _accepts(visit.headers.get("accept", ""))[1]:
+            return await streams.response(mcp_sessions.notifications(self._streams, visit.who))(scope, receive, send)
+        return await self.sdk.handle_request(scope, visit.replay(receive), send)
+
+    def is_plain_call(self, message: Json, headers: dict[str, str], version: str) -> bool:
+        if not (
+            message.keys() == _ENVELOPE
+            and message["method"] == "tools/call"
+            and message["jsonrpc"] == "2.0"
+            and type(message["id"]) in (int, str)
+            and type(params := message["params"]) is dict
+            and headers.get("content-type", "").partition(";")[0] == "application/json"
+            and _accepts(headers.get("accept", ""))[0]
+        ):
+            return False
+        legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
+        if not legacy and type(classify_inbound_request(message, headers=headers)) is not InboundModernRoute:
+            return False
+        try:
+            validate_client_request("tools/call", version, params)
+        except ValidationError:
+            return False
+        if "requestState" in params or "inputResponses" in params:
+            return False
+        return legacy or not self._server.schema_with_headers(params["name"])
+
+    async def _call(self, visit: Visit, message: Json, version: str, receive: Receive, send: Send) -> None:
+        who: Identity = visit.who
+        params, question, legacy = message["params"], None, version in HANDSHAKE_PROTOCOL_VERSIONS
+        meta = params.get("_meta") or {}
+        if not legacy:
+            forms = has_forms(meta[CLIENT_CAPABILITIES_META_KEY])
+        elif forms := visit.headers.get(mcp_sessions.HEADER, "").startswith(mcp_sessions.WITH_FORMS):
+            question = mcp_sessions.Question(self._box, self._streams, who, receive, send)
+        with traced(meta, visit.headers):
+            result = await self._server.calls.answer(who, params, version, forms, question.ask if question else None)
+        if not legacy:
+            result.setdefault("_meta", {})[SERVER_INFO_META_KEY] = self._stamp
+        answer = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        if question and question.asked:
+            return await question.write(streams.frame("message", answer), more=False)
+        body = to_json(answer, inf_nan_mode="null")
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
+
+
+def _parsed(body: bytes) -> Json:
+    try:
+        message: Any = from_json(body)
+    except ValueError:
+        return {}
+    return message if type(message) is dict else {}
+
+
+@functools.lru_cache(maxsize=64)
+def _accepts(accept: str) -> tuple[bool, bool]:
+    """JSON, and event streams."""
+    return check_accept_headers(Request({"type": "http", "headers": [(b"accept", accept.encode("latin-1"))]}))

@@ -1,0 +1,211 @@
+"""`/v1`: the Toolbox's methods as JSON over HTTP. One table gives the routes and the OpenAPI document."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import models_json_schema
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import ClusterError, ToolcribError, dotted
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Result, Status
+from toolcrib.formats.providers import Format
+from toolcrib.gateway import streams
+from toolcrib.gateway.identity import Identity, Refusal
+from toolcrib.gateway.mcp_calls import traced
+from toolcrib.gateway.mcp_server import VERSION
+from toolcrib.gateway.visit import Visit
+from toolcrib.resources.approval import Phase
+from toolcrib.toolbox import Toolbox
+
+SESSION = "toolcrib-session"
+Arguments = Annotated[Json | str | None, Field(description="An object, or the JSON text that the model wrote.")]
+Wait = Annotated[float, Field(ge=0, le=30, description="Seconds to wait for an approval.")]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
+
+
+class ListQuery(Message):
+    format: Format = "mcp"
+    group: str | None = None
+    permission: str | None = None
+    query: str | None = None
+    limit: int | None = Field(default=None, ge=1)
+    strict: bool = False
+
+
+class CallRequest(Message):
+    name: str
+    arguments: Arguments = None
+    wait: Wait = 0
+
+
+class ResumeRequest(Message):
+    arguments: Arguments = None
+    wait: Wait = 0
+
+
+class ConfirmRequest(Message):
+    approve: StrictBool
+    arguments: Arguments = None
+
+
+class CallResult(Message):
+    status: Status
+    reason: str
+    text: str
+    value: Any
+    approval: str | None
+    revision: str | None
+    retry_after: float | None
+    content: list[Json] | None
+
+
+class ToolList(Message):
+    tools: list[Json]
+
+
+class Approval(Message):
+    approval: str
+    tool: str
+    phase: Phase
+    message: str
+    arguments: Json
+    by: Literal["Approver", "Caller"]
+    why: str
+    expires_at: str
+
+
+class ApprovalList(Message):
+    approvals: list[Approval]
+
+
+class Cancelled(Message):
+    cancelled: list[str]
+
+
+class Error(Message):
+    error: str
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    takes: type[Message]
+    gives: type[Message] | None
+    handler: Callable[..., Awaitable[Json | Result | Response]]
+
+
+def json_response(value: Json, code: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(jsontext.dump(value), code, headers, "application/json")
+
+
+class Rest:
+    def __init__(self, box: Toolbox, source: streams.Streams) -> None:
+        self._box, self._streams = box, source
+        operations = [
+            Operation("get", "/v1/tools", ListQuery, ToolList, self.tools),
+            Operation("post", "/v1/calls", CallRequest, CallResult, self.call),
+            Operation("get", "/v1/approvals", Message, ApprovalList, self.approvals),
+            Operation("post", "/v1/approvals/{approval}/resume", ResumeRequest, CallResult, self.resume),
+            Operation("post", "/v1/approvals/{approval}/confirm", ConfirmRequest, CallResult, self.confirm),
+            Operation("post", "/v1/approvals/cancel", Message, Cancelled, self.cancel),
+            Operation("get", "/v1/events", Message, None, self.events),
+        ]
+        self.routes = [
+            *map(_route, operations),
+            Route("/v1/openapi.json", lambda _: json_response(_document(operations))),
+        ]
+
+    async def tools(self, who: Identity, given: ListQuery) -> Json:
+        """List the tools that the caller may use, as a model provider takes them."""
+        return {"tools": self._box.tools(who.caller, **given.model_dump())}
+
+    async def call(self, who: Identity, given: CallRequest) -> Result:
+        """Call a tool. Every outcome is a 200, so that nothing on the way sends the call again: read `status`."""
+        return await self._box.call(given.name, given.arguments, who.caller, wait=given.wait)
+
+    async def approvals(self, who: Identity, _: Message) -> Json:
+        """List the approvals of the caller's session."""
+        await self._box.desk.store.open()
+        return {"approvals": streams.approvals_of(self._box, who.caller)}
+
+    async def resume(self, who: Identity, given: ResumeRequest, approval: str) -> Result:
+        """Run a pending call if it is approved. Sensitive arguments must be sent again."""
+        return await self._box.resume(approval, who.caller, wait=given.wait, arguments=given.arguments)
+
+    async def confirm(self, who: Identity, given: ConfirmRequest, approval: str) -> Result:
+        """Give the user's answer to a call that needs `by: Caller`. A service account can only decline."""
+        if given.approve and not who.person:
+            raise Refusal(403, "A service account cannot confirm its own call. An approver can approve it.")
+        return await self._box.confirm(approval, who.caller, approve=given.approve, arguments=given.arguments)
+
+    async def cancel(self, who: Identity, _: Message) -> Json:
+        """Cancel the calls of the caller's session that have not run."""
+        return {"cancelled": await self._box.desk.cancel_all(who.caller)}  # `cancel_pending` would hide a failure.
+
+    async def events(self, who: Identity, _: Message) -> Response:
+        """Server-sent events: `tools` when the caller's list changes, and `approval` with an Approval."""
+        await self._box.desk.store.open()
+        return streams.response(self._streams.events(who))
+
+
+def _route(operation: Operation) -> Route:
+    async def endpoint(request: Request) -> Response:
+        visit, takes = Visit.of(request), operation.takes
+        try:
+            if operation.method == "get":
+                given = takes.model_validate(dict(request.query_params))
+            else:
+                given = takes.model_validate_json(visit.body or b"{}")
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise Refusal(400, f"{jsontext.clip(dotted(fault['loc']), 100) or 'The body'}: {fault['msg']}.") from None
+        try:
+            with traced(visit.headers):
+                answer = await operation.handler(visit.who, given, **request.path_params)
+        except ClusterError:
+            raise
+        except ToolcribError as error:
+            raise Refusal(400, str(error)) from None
+        if isinstance(answer, Result):
+            answer = {to_camel(field): getattr(answer, field) for field in CallResult.model_fields}
+        return answer if isinstance(answer, Response) else json_response(answer)
+
+    return Route(operation.path, endpoint, methods=[operation.method])
+
+
+def _document(operations: list[Operation]) -> Json:
+    def body(model: type[Message]) -> Json:
+        return {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}}
+
+    models: set[type[Message]] = {
+        Error,
+        *(model for operation in operations for model in (operation.takes, operation.gives) if model),
+    }
+    schemas = models_json_schema(
+        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+    )
+    text, paths = {"schema": {"type": "string"}}, {}
+    for method, path, takes, gives, handler in operations:
+        parameters: list[Json] = [{"name": SESSION, "in": "header"} | text]
+        parameters += [{"name": "approval", "in": "path", "required": True, **text}] if "{" in path else []
+        success = body(gives) if gives else {"content": {"text/event-stream": text}}
+        responses = {"200": {"description": "Done."} | success, "default": {"description": "Refused."} | body(Error)}
+        entry = {"operationId": handler.__name__, "summary": handler.__doc__, "parameters": parameters}
+        if method == "get":
+            fields = takes.model_json_schema()["properties"]
+            parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+        elif takes is not Message:
+            entry["requestBody"] = body(takes)  # type: ignore[assignment]
+        paths[path] = {method: entry | {"responses": responses}}
+    components = {"schemas": schemas[1]["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+    about = {"openapi": "3.1.0", "info": {"title": "Toolcrib gateway", "version": VERSION}}
+    return about | {"paths": paths, "components": components, "security": [{"token": []}]}

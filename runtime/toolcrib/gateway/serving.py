@@ -1,0 +1,136 @@
+"""Runs the gateway on a port or on standard input, until it is told to stop."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import prometheus_client
+import uvicorn
+from mcp.server.stdio import stdio_server
+from mcp_types import NotificationParams
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolcribError
+from toolcrib.gateway import mcp_sessions
+from toolcrib.gateway.app import Gateway
+from toolcrib.gateway.identity import Identity
+from toolcrib.gateway.mcp_server import McpServer
+from toolcrib.gateway.streams import Streams
+from toolcrib.toolbox import Toolbox
+
+
+def start_logging(audit: bool) -> None:
+    """All to standard error. An audit record is one line of JSON."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("toolcrib").setLevel(logging.INFO)
+    trail = logging.getLogger("toolcrib.audit")
+    trail.setLevel(logging.INFO if audit else logging.WARNING)
+    trail.addHandler(logging.StreamHandler())
+    trail.propagate = False
+
+
+def stop_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def _bound(address: str) -> socket.socket:
+    host, colon, port = address.rpartition(":")
+    try:
+        if not colon or not port.isdigit():
+            raise OSError("it must be HOST:PORT")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]"), int(port)), family=family, dualstack_ipv6=host == "[::]")
+    except (OSError, OverflowError) as error:
+        raise ToolcribError(f"cannot listen on {address}: {error}") from None
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> contextlib.nullcontext[None]:  # type: ignore[override]
+        """uvicorn would raise the signal again, and end the process before the audit trail is flushed."""
+        return contextlib.nullcontext()
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    app: ASGIApp, address: str, drain: float, certificate: Path | None = None, key: Path | None = None
+) -> AsyncIterator[str]:
+    """Gives the URL. On leaving, requests that are under way have `drain` seconds to finish."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # Longer than a load balancer keeps an idle connection.
+        timeout_graceful_shutdown=round(drain),
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise ToolcribError(f"cannot use the TLS certificate {certificate} and its key: {error}") from None
+    server, listener = _Server(config), _bound(address)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield f"http{'s' * bool(certificate)}://{address.rpartition(':')[0] or '0.0.0.0'}:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        await task
+        if cancelled := server.server_state.tasks:  # They have yet to record how they ended.
+            await asyncio.wait(cancelled, timeout=3)
+
+
+@contextlib.asynccontextmanager
+async def over_http(
+    gateway: Gateway, address: str, drain: float, certificate: Path | None = None, key: Path | None = None
+) -> AsyncIterator[str]:
+    app: ASGIApp = gateway
+    if gateway.origins:
+        shown = [mcp_sessions.HEADER, "www-authenticate"]
+        app = CORSMiddleware(app, gateway.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=shown)
+    async with gateway.mcp.sdk.run(), listening(app, address, drain, certificate, key) as url:
+        try:
+            yield url
+        finally:
+            gateway.streams.close()
+
+
+def metrics(address: str) -> contextlib.AbstractAsyncContextManager[str]:
+    return listening(prometheus_client.make_asgi_app(), address, 1)
+
+
+async def over_stdio(box: Toolbox, caller: Caller, wait: float, drain: float, stop: asyncio.Event) -> None:
+    """Returns at the end of the input, or after `stop`. The SDK's reader cannot be cancelled: end the process."""
+    who, streams = Identity(box.identify(caller), person=True), Streams(box)
+    server = McpServer(box, streams, wait, lambda _: who)
+    server.add_notification_handler("notifications/initialized", NotificationParams, server.announce_changes)
+
+    async def talk() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    talking = asyncio.create_task(talk())
+    talking.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    streams.close()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(drain):
+            while not talking.done():
+                idle = not server.running
+                await asyncio.sleep(0.1)  # Lets the last answer out.
+                if idle:
+                    return
+            talking.result()
