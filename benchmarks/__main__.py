@@ -4,7 +4,7 @@ import sys
 
 from benchmarks.rig import Rig
 
-NAMES = ["sandbox", "propagation", "approval"]
+NAMES = ["calls", "sandbox", "propagation", "approval", "recovery"]
 
 
 async def main(names):

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.harness import Space, System, condition, tool, until
+from tests.harness import Space, System, condition, policy, tool, until
 from toolcrib.backends.cluster import Cluster
 from toolcrib.resources.kinds import TOOL
 
@@ -54,16 +54,16 @@ class Row:
         return f"| {' | '.join(cells)} |"
 
 
-async def interleaved(*contenders, rounds=15, repeat=1):
+async def interleaved(*contenders, rounds=15, repeat=1, clock=time.perf_counter, settle=0):
     """The median seconds that each takes. They take turns, so that a noisy moment hits them all."""
     times = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for contender, samples in zip(contenders, times, strict=True):
-            started = time.perf_counter()
+            started = clock()
             for _ in range(repeat):
                 await contender()
-            await asyncio.sleep(0)  # Whatever was put off until the loop is free counts too.
-            samples.append((time.perf_counter() - started) / repeat)
+            await asyncio.sleep(settle)  # Whatever was put off until the loop is free counts too.
+            samples.append((clock() - started) / repeat)
     return [statistics.median(samples[1:]) for samples in times]
 
 
@@ -112,6 +112,19 @@ async def fill(space, start, stop):
 
     await asyncio.gather(*(create() for _ in range(8)))
     await until(ready, 900)
+
+
+async def guard(space, count):
+    """Policies for the groups that `fill` makes. Each bans a tenant, but every tenth has a rule on the arguments."""
+    on_arguments = {"action": "Deny", "when": "args.limit > 50"}
+    await space.put(
+        *(
+            policy(f"p{n}", on_arguments, tools={"groups": [f"g{n}"]})
+            if n % 10 == 1
+            else policy(f"p{n}", tools={"groups": [f"g{n}"]}, callers={"tenants": [f"banned-{n}"]})
+            for n in range(count)
+        )
+    )
 
 
 @contextlib.asynccontextmanager

@@ -157,7 +157,7 @@ async def test_unquoted_booleans_in_a_schema_are_named_as_the_cause(space):
     text = yamltext.dump([tool("t", parameters=schema)])
     await space.kubectl("apply", "-f", "-", stdin=text)
     assert (await space.settled("t"))["spec"]["parameters"] == schema
-    await space.kubectl("apply", "-f", "-", stdin=text.replace("'on'", "on"))
+    await space.kubectl("apply", "-f", "-", stdin=text.replace('"on"', "on"))
     assert "in quotes" in await space.reason("t", "InvalidSpec")
 
 

@@ -60,6 +60,7 @@ async def test_a_bad_edit_is_refused_before_anything_is_decided(space, box):
     assert await approvals.checked_edit(space.cluster, approval, '{"to": "a", "amount": 5}') is None
     assert await approvals.checked_edit(space.cluster, approval, '{"to": "b"}') == '{"pin":"***","to":"b"}'
     await space.edit("pay", description="Another revision.")
+    await space.settled("pay")
     with pytest.raises(ToolcribError, match="cannot be checked"):
         await approvals.checked_edit(space.cluster, approval, '{"to": "b"}')
 
