@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+import aiohttp
 import psutil
 import pytest
 
@@ -50,7 +51,14 @@ async def test_up_works_outside_the_checkout_keeps_its_data_and_leaves_nothing(t
     where = {"cwd": tmp_path, "env": os.environ | {"KUBECONFIG": str(tmp_path / "mine")}}
     kubectl = folder / "bin/kubectl", "--kubeconfig", folder / "kubeconfig"
     try:
-        await run(command, "up", "--dir", folder, "-d", "-f", ROOT / "examples/quickstart", **where)
+        said = await run(command, "up", "--dir", folder, "-d", "-f", ROOT / "examples/quickstart", **where)
+        client = json.loads(re.search(r'{"mcpServers.*', said.stdout)[0])["mcpServers"]["toolcrib"]
+        access = json.loads((folder / "gateway.json").read_text())
+        assert (client["url"], client["headers"]) == (
+            f"{access['url']}/mcp",
+            {"Authorization": f"Bearer {access['token']}"},
+        )
+        assert (folder / "gateway.json").stat().st_mode & 0o077 == 0
         assert "already up" in (await run(command, "up", "--dir", folder, check=False, **where)).stderr
         processes = processes_of(folder)
         listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
@@ -61,6 +69,8 @@ async def test_up_works_outside_the_checkout_keeps_its_data_and_leaves_nothing(t
             await run(command, "up", "--dir", folder, "-d", **where)
             processes = processes_of(folder)
         assert "refund" in (await run(*kubectl, "get", "tools")).stdout
+        async with aiohttp.request("GET", f"{access['url']}/v1/tools", headers=client["headers"]) as response:
+            assert response.status == 200  # A configuration that was pasted once outlives a restart.
     finally:
         await run(command, "down", "--dir", folder, **where)
     assert all_gone(processes) and not (tmp_path / "mine").exists()

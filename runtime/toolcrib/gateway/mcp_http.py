@@ -6,7 +6,12 @@ from typing import Any
 from mcp.server.streamable_http import check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, DEFAULT_NEGOTIATED_VERSION, SERVER_INFO_META_KEY
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    DEFAULT_NEGOTIATED_VERSION,
+    SERVER_INFO_META_KEY,
+    CallToolRequestParams,
+)
 from mcp_types.methods import validate_client_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
@@ -65,6 +70,7 @@ class McpHttp:
             return False
         try:
             validate_client_request("tools/call", version, params)
+            CallToolRequestParams.model_validate(params, by_name=False)
         except ValidationError:
             return False
         if "requestState" in params or "inputResponses" in params:

@@ -32,6 +32,9 @@ def start_logging(audit: bool) -> None:
     trail = logging.getLogger("toolcrib.audit")
     trail.setLevel(logging.INFO if audit else logging.WARNING)
     trail.addHandler(logging.StreamHandler())
+    # No format here shows where a record came from, and finding out is much of its cost.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     trail.propagate = False
 
 
@@ -48,7 +51,9 @@ def _bound(address: str) -> socket.socket:
         if not colon or not port.isdigit():
             raise OSError("it must be HOST:PORT")
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host.strip("[]"), int(port)), family=family, dualstack_ipv6=host == "[::]")
+        listener = socket.create_server((host.strip("[]"), int(port)), family=family, dualstack_ipv6=host == "[::]")
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+        return listener
     except (OSError, OverflowError) as error:
         raise ToolcribError(f"cannot listen on {address}: {error}") from None
 

@@ -13,10 +13,12 @@ from toolcrib.core.jsontext import Json
 from toolcrib.install import OPERATOR
 
 AGENT = "system:serviceaccount:default:toolcrib-agent"
+GATEWAY = "system:serviceaccount:default:toolcrib-gateway"
 # A kubeconfig's file name, and the user and groups behind it.
 _USERS = {
     "kubeconfig": ("admin", "system:masters"),
     "agent.kubeconfig": (AGENT, "system:serviceaccounts"),
+    "gateway.kubeconfig": (GATEWAY, "system:serviceaccounts"),
     "operator.kubeconfig": (OPERATOR, "system:serviceaccounts"),
 }
 

@@ -29,15 +29,16 @@ async def supervise(folder: Path, paths: list[Path]) -> None:
     assert task
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    print("Starting a local Kubernetes API server, Redis and the operator", flush=True)
+    print("Starting a local Kubernetes API server, Redis, the operator and the gateway", flush=True)
     with contextlib.suppress(asyncio.CancelledError):
         async with LocalSystem.running(folder) as system:
             system.home.write("data/supervisor.json", json.dumps({os.getpid(): psutil.Process().create_time()}))
+            gateway = await system.start_gateway()
             if files:
                 wanted = (file for file in files if file.stem != "kustomization")
                 print(await system.kubectl("apply", *(f"--filename={file}" for file in wanted)), end="")
             await system.processes.until("the operator", lambda: _reconciled(system))
-            print(_next_steps(folder), flush=True)
+            print(_next_steps(folder, **gateway), flush=True)
             while True:
                 await asyncio.sleep(0.5)
                 system.processes.check()
@@ -48,9 +49,14 @@ async def _reconciled(system: LocalSystem) -> bool:
     return all(item["status"]["observedGeneration"] == item["metadata"]["generation"] for item in items)
 
 
-def _next_steps(folder: Path) -> str:
+def _next_steps(folder: Path, url: str, token: str) -> str:
+    server = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
     option = "" if folder == Path(".toolcrib") else f" --dir {shlex.quote(str(folder))}"
     return f"""
+MCP clients connect with this. REST is at {url}/v1, and {folder / "gateway.json"} holds the URL and the token.
+
+  {json.dumps({"mcpServers": {"toolcrib": server}})}
+
 In another terminal:
 
   source {shlex.quote(str(folder / "env"))}
