@@ -1,5 +1,6 @@
 """Live tools, rules and approvals for AI agents."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from toolcrib.core.caller import Caller
@@ -7,15 +8,16 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import Result
 
 if TYPE_CHECKING:
+    from toolcrib.blocking import BlockingToolbox
+    from toolcrib.formats.messages import Batch
     from toolcrib.toolbox import Toolbox
 
-__all__ = ["Caller", "Result", "Toolbox", "ToolcribError"]
+__all__ = ["Batch", "BlockingToolbox", "Caller", "Result", "Toolbox", "ToolcribError"]
+_LAZY = {"Batch": "formats.messages", "BlockingToolbox": "blocking", "Toolbox": "toolbox"}
 
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that `toolcrib --help` does not pay for the call path.
-    if name == "Toolbox":
-        from toolcrib import toolbox
-
-        return getattr(toolbox, name)
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"toolcrib.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'toolcrib' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """The Toolbox: what an agent holds."""
 
+import asyncio
 import contextlib
 import dataclasses
 import functools
@@ -30,6 +31,7 @@ from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.mcp import McpTools
 from toolcrib.executors.outbound import Outbound
+from toolcrib.formats.messages import NO_ID, Batch, ToolCall, calls_in
 from toolcrib.formats.providers import Format
 from toolcrib.lists.lists import Lists
 from toolcrib.records import metrics
@@ -181,6 +183,21 @@ class Toolbox:
         """Never raises for what a model or a tool did. Waits up to `wait` seconds for an approval."""
         call = self.begin(name, arguments, caller)
         return await self._path.conclude(call, self._path.run(call, wait))
+
+    async def call_batch(
+        self, calls: object, caller: Caller | None = None, *, format: Format, wait: float = 0
+    ) -> Batch:
+        """Runs a model turn's tool calls concurrently. `calls` is the provider's list, or the message that holds it."""
+        asked, caller = calls_in(calls, format), self.identify(caller)
+
+        async def answer(call: ToolCall) -> Result:
+            if not call.answerable:
+                return dataclasses.replace(NO_ID)
+            return await self.call(call.name, call.arguments, caller, wait=wait)
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(answer(call)) for call in asked]
+        return Batch(format, asked, [task.result() for task in tasks])
 
     async def resume(
         self, approval: str, caller: Caller | None = None, *, wait: float = 0, arguments: str | Json | None = None
