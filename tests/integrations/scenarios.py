@@ -3,16 +3,24 @@
 import asyncio
 import itertools
 import json
+import os
+import sys
 from typing import NamedTuple
 
 import pytest
+from aiohttp import web
 
-from tests.harness import names, policy, tool, until
+from tests.harness import ANY_OBJECT, ROOT, names, policy, run, samples, tool, until
 from toolcrib import Caller
-from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL
+from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 
 CAROL = Caller(user="carol", session="chat-1")
 PAYMENT = {"type": "object", "properties": {"amount": {"type": "integer"}, "pin": {"type": "string"}}}
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+QUIET = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1", "PYDANTIC_AI_NO_BANNER": "1"}
+QUIET |= {f"{prefix}_TRACING{suffix}": "false" for prefix in ("LANGSMITH", "LANGCHAIN") for suffix in ("", "_V2")}
+os.environ.update(QUIET | {"OPENAI_API_KEY": ""})  # No test, or example that one runs, may reach a provider.
 
 
 class Model:
@@ -82,6 +90,28 @@ async def approvals(space):
 
 async def phases(space):
     return {amount: await space.phase(name) for amount, name in (await approvals(space)).items()}
+
+
+async def with_camera(offline, upstream):
+    """A Toolbox whose tool `photo` is on an MCP server, and gives some text and PIXEL."""
+
+    async def answer(request):
+        blocks = [{"type": "text", "text": "A pixel."}, {"type": "image", "mimeType": "image/png", "data": PIXEL}]
+        result = {"supportedVersions": ["2026-07-28"], "content": blocks}
+        return web.json_response({"id": (await request.json())["id"], "result": result})
+
+    upstream.answer = answer
+    server = SERVER.new({"name": "up"}, spec={"mcp": {"url": upstream.url}})
+    return await offline(server, tool("photo", parameters=ANY_OBJECT, mcp={"server": "up", "tool": "photo"}))
+
+
+async def check_example(example, page):
+    """Runs the example, which must hold every line of its page's samples."""
+    file = ROOT / f"examples/frameworks/{example}.py"
+    output = (await run(sys.executable, file, stdin="y\n")).stdout
+    assert "scripted model" in output and "Allow refund" in output and "Refunded 20.00 on A-17 for u-17" in output
+    shown = {line.strip() for block in samples(f"docs/frameworks/{page}.md", "python") for line in block.splitlines()}
+    assert shown and not shown - {line.strip() for line in file.read_text().splitlines()}
 
 
 class Scenarios:

@@ -6,23 +6,25 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Result
+from toolcrib.core.result import Halt, Result, denied
+from toolcrib.schemas.arguments import read
 from toolcrib.toolbox import Toolbox
 
 Context = TypeVar("Context")
 CallerSource = Caller | Callable[[Context], Caller] | None
 UNTIL_DECIDED = math.inf
 """A wait that ends with a decision, or when the approval expires."""
+_UNREADABLE = "INVALID_JSON"
 _context: ContextVar[Any] = ContextVar("toolcrib_run_context")
 
 
 class Narrowing(TypedDict, total=False):
-    """As in `Toolbox.tools`. It shortens the list, and is no access rule."""
+    """As in `Toolbox.tools`. The agent cannot call what this leaves out."""
 
     group: str
     permission: str
@@ -35,6 +37,7 @@ class Bridge(Generic[Context]):
 
     def __init__(self, box: Toolbox, caller: CallerSource[Context], **narrowing: Unpack[Narrowing]) -> None:
         self.box, self._caller, self._narrowing = box, caller, narrowing
+        self._offered: set[str] = set()
 
     def caller(self, context: Context) -> Caller | None:
         if self._caller is None or isinstance(self._caller, Caller):
@@ -46,11 +49,24 @@ class Bridge(Generic[Context]):
 
     def tools(self, context: Context) -> list[Json]:
         """Each has `name`, `description` and `parameters`, which is shared and read-only."""
-        return self.box.tools(self.caller(context), "openai-responses", **self._narrowing)
+        tools = self.box.tools(self.caller(context), "openai-responses", **self._narrowing)
+        self._offered.update(tool["name"] for tool in tools)
+        return tools
+
+    def knows(self, name: str) -> bool:
+        """Whether this is a Tool's name, or was when a list was made."""
+        return name in self._offered or self.box.catalogue.resolve(name) in self.box.catalogue.snapshot.tools
 
     async def call(self, context: Context, name: str, arguments: Any) -> Result:
+        if self._narrowing and all(tool["name"] != name for tool in self.tools(context)):
+            return await self.refuse(context, name)
         with _running_in(context):
             return await self.box.call(name, arguments, self.caller(context))
+
+    async def refuse(self, context: Context, name: str) -> Result:
+        """Says why a tool is not in the list. No tool takes a list for its arguments, so nothing can run."""
+        result = await self.box.call(name, "[]", self.caller(context))
+        return denied("not_offered", "That tool is not in your list.").result if result.status == "invalid" else result
 
     async def answer(
         self, context: Context, approval: str, arguments: Any, *, approve: bool, wait: float = 0
@@ -62,6 +78,24 @@ class Bridge(Generic[Context]):
             if result.status == "pending" and wait:
                 result = await self.box.resume(approval, caller, wait=wait, arguments=arguments)
         return result
+
+
+def as_object(text: str | bytes) -> Json:
+    """For a framework that carries arguments only as an object. `as_written` gives back text that is not one."""
+    try:
+        return read(text)
+    except Halt:
+        return {_UNREADABLE: text}
+
+
+def as_written(arguments: Json) -> Any:
+    return arguments.get(_UNREADABLE, arguments) if len(arguments) == 1 else arguments
+
+
+def refuse_guards(name: str, **guards: object) -> None:
+    """A framework's own checks on a tool would be skipped once its function is called through Toolcrib."""
+    if lost := [guard for guard, value in guards.items() if value]:
+        raise ToolcribError(f'"{name}" has {", ".join(lost)}, which would not apply: move that to its Tool or a policy')
 
 
 def request(pending: Result) -> Json:
@@ -105,8 +139,8 @@ def with_context(function: Callable[..., Any], parameter: str) -> Callable[..., 
     async def awaiting(**arguments: Any) -> Any:
         return await blocking(**arguments)
 
-    wrapper = awaiting if inspect.iscoroutinefunction(function) else blocking
+    wrapper: Any = awaiting if inspect.iscoroutinefunction(function) else blocking
     signature = inspect.signature(function)
     others = [each for each in signature.parameters.values() if each.name != parameter]
-    wrapper.__signature__ = signature.replace(parameters=others)  # type: ignore[attr-defined]
-    return wrapper
+    wrapper.__signature__ = signature.replace(parameters=others)
+    return cast(Callable[..., Any], wrapper)

@@ -1,0 +1,121 @@
+import json
+
+import pytest
+from aiohttp import web
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, Tool, ToolApproved
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from tests.harness import tool
+from tests.integrations import scenarios
+from tests.integrations.scenarios import CAROL, PAYMENT, PIXEL, Model, Pause, pay
+from toolcrib import Caller, ToolcribError
+from toolcrib.integrations.pydantic_ai import register, toolset
+
+
+class Driver(scenarios.Driver):
+    def __init__(self, box, model, tools=(), **narrowing):
+        super().__init__(box, model)
+        toolsets = [toolset(box, lambda ctx: ctx.deps, **narrowing)]
+        self.agent = Agent(
+            FunctionModel(self._reply, stream_function=self._stream),
+            tools=tools,
+            toolsets=toolsets,
+            output_type=[str, DeferredToolRequests],
+        )
+
+    async def _reply(self, messages, info):
+        parts = [part for message in messages for part in message.parts if isinstance(part, ToolReturnPart)]
+        tools = {each.name: each.description for each in info.function_tools}
+        calls = await self.model.reply(tools, {part.tool_call_id: part.content for part in parts})
+        return ModelResponse([ToolCallPart(name, text, id) for id, name, text in calls] or [TextPart("done")])
+
+    async def _stream(self, messages, info):
+        calls = (await self._reply(messages, info)).tool_calls
+        yield {
+            n: DeltaToolCall(c.tool_name, c.args, tool_call_id=c.tool_call_id) for n, c in enumerate(calls)
+        } or "done"
+
+    def _pause(self, result):
+        self.output = result.output
+        if result.output == "done":
+            return None
+        return Pause([call.tool_call_id for call in result.output.approvals], result.all_messages_json())
+
+    async def start(self, caller):
+        return self._pause(await self.agent.run("Go.", deps=caller))
+
+    async def resume(self, pause, caller, answers):
+        history, results = ModelMessagesTypeAdapter.validate_json(pause.state), DeferredToolResults(approvals=answers)
+        return self._pause(await self.agent.run(message_history=history, deferred_tool_results=results, deps=caller))
+
+
+class TestScenarios(scenarios.Scenarios):
+    driver = Driver
+
+
+async def test_a_function_gets_the_runs_context_after_a_pause_that_says_what_is_asked(offline):
+    def spend(ctx: RunContext[Caller], amount: int, pin: str) -> str:
+        return f"{ctx.deps.user} {amount!r} {ctx.tool_call_id}"
+
+    box = await offline(tool("spend", builtin={}, parameters=PAYMENT, approval={"by": "Caller"}, sensitive=["pin"]))
+    register(box, spend)
+    agent = Driver(box, Model([("spend", '{"amount": "5", "pin": "1"}')]))
+    pause = await agent.start(CAROL)
+    assert {"by": "Caller", "arguments": {"amount": 5, "pin": "***"}}.items() <= agent.output.metadata["c1"].items()
+    await agent.resume(pause, CAROL, {"c1": True})
+    assert agent.model.results == {"c1": "carol 5 c1"}
+    with pytest.raises(ToolcribError, match="requires_approval"):
+        register(box, Tool(spend, requires_approval=True))
+
+
+async def test_a_narrowed_agent_keeps_its_own_tools_and_cannot_call_the_rest(offline):
+    box = await offline(tool("pay"), tool("look", group="read"))
+    agent = Driver(box, Model([pay(), ("own", "{}")]), [Tool(lambda: "mine", name="own")], group="read")
+    await agent.start(CAROL)
+    assert set(agent.model.offered[0]) == {"own", "look"} and box.ran == []
+    assert "not in your list" in agent.model.results["c1"] and agent.model.results["c2"] == "mine"
+
+
+async def test_a_streamed_run_pauses_and_resumes(offline):
+    box = await offline(tool("pay", approval={"by": "Caller"}), tool("off", enabled=False))
+    agent = Driver(box, Model(*([("off", "{}")] for _ in range(3)), [pay()]))
+    async with agent.agent.run_stream("Go.", deps=CAROL) as stream:
+        assert [call.tool_call_id for call in (await stream.get_output()).approvals] == ["c4"]
+    assert await agent.resume(Pause(["c4"], stream.all_messages_json()), CAROL, {"c4": True}) is None
+    assert box.ran == [{"amount": 5}] and agent.model.results["c3"] == (await box.call("off")).text
+
+
+async def test_an_mcp_image_reaches_the_model(offline, upstream):
+    agent = Driver(await scenarios.with_camera(offline, upstream), Model([("photo", "{}")]))
+    await agent.start(CAROL)
+    text, image = agent.model.results["c1"]
+    assert "A pixel." in text and (image.base64, image.media_type) == (PIXEL, "image/png")
+
+
+async def test_the_example_runs():
+    await scenarios.check_example("with_pydantic_ai", "pydantic-ai")
+
+
+async def test_a_providers_model_can_adapt_the_shared_schemas(offline, upstream):
+    async def answer(_):
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "done"}}
+        return web.json_response(
+            {"id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}
+        )
+
+    upstream.answer = answer
+    box = await offline(tool("pay", parameters=PAYMENT | {"title": "Payment"}))
+    model = OpenAIChatModel("gpt-5-mini", provider=OpenAIProvider(base_url=upstream.url, api_key="none"))
+    await Agent(model, toolsets=[toolset(box, CAROL)]).run("Go.")
+    (sent,) = json.loads(upstream.requests[0]["body"])["tools"]
+    assert sent["function"]["parameters"]["properties"] == PAYMENT["properties"]
+
+
+async def test_arguments_overridden_on_approval_do_not_run(offline):
+    box = await offline(tool("pay", approval={"by": "Caller"}))
+    agent = Driver(box, Model([pay()]))
+    await agent.resume(await agent.start(CAROL), CAROL, {"c1": ToolApproved(override_args={"amount": 500})})
+    assert box.ran == [] and "not the arguments" in agent.model.results["c1"]
