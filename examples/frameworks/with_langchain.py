@@ -36,7 +36,7 @@ class Scripted(BaseChatModel):
 
 
 async def main():
-    model = "openai:gpt-5-mini" if os.environ.get("OPENAI_API_KEY") else Scripted()  # Needs langchain-openai.
+    model = "openai:gpt-6.1-terra" if os.environ.get("OPENAI_API_KEY") else Scripted()  # Needs langchain-openai.
     caller, thread = Caller(user="u-17", session="chat-42"), {"configurable": {"thread_id": "chat-42"}}
     async with Toolbox.from_files(Path(__file__).with_name("tools.yaml")) as box:
         register(box, refund)

@@ -28,7 +28,7 @@ class Scripted(Model):
 
 async def main():
     set_tracing_disabled(True)
-    model = "gpt-5-mini" if os.environ.get("OPENAI_API_KEY") else Scripted()
+    model = "gpt-6.1-terra" if os.environ.get("OPENAI_API_KEY") else Scripted()
     caller = Caller(user="u-17", session="chat-42")
     async with Toolbox.from_files(Path(__file__).with_name("tools.yaml")) as box:
         register(box, refund)

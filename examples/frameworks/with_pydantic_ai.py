@@ -23,7 +23,7 @@ def scripted(messages, info):
 
 
 async def main():
-    model = "openai:gpt-5-mini" if os.environ.get("OPENAI_API_KEY") else FunctionModel(scripted)
+    model = "openai:gpt-6.1-terra" if os.environ.get("OPENAI_API_KEY") else FunctionModel(scripted)
     caller = Caller(user="u-17", session="chat-42")
     async with Toolbox.from_files(Path(__file__).with_name("tools.yaml")) as box:
         register(box, refund)
