@@ -108,7 +108,7 @@ async def test_a_providers_model_can_adapt_the_shared_schemas(offline, upstream)
 
     upstream.answer = answer
     box = await offline(tool("pay", parameters=PAYMENT | {"title": "Payment"}))
-    model = OpenAIChatModel("gpt-6.1-terra", provider=OpenAIProvider(base_url=upstream.url, api_key="none"))
+    model = OpenAIChatModel("local", provider=OpenAIProvider(base_url=upstream.url, api_key="none"))
     await Agent(model, toolsets=[toolset(box, CAROL)]).run("Go.")
     (sent,) = json.loads(upstream.requests[0]["body"])["tools"]
     assert sent["function"]["parameters"]["properties"] == PAYMENT["properties"]
