@@ -1,18 +1,26 @@
+"""`python -m benchmarks [NAME...]` prints a table. A whole run also puts it, and its chart, in docs/."""
+
 import asyncio
 import importlib
 import sys
 
+from benchmarks import report
 from benchmarks.rig import Rig
 
-NAMES = ["calls", "sandbox", "propagation", "approval", "recovery"]
+NAMES = ["calls", "frameworks", "sandbox", "gateway", "approval", "recovery", "propagation", "commands", "scale"]
 
 
 async def main(names):
-    print("| work | Toolcrib | beside | theirs | ratio | target |\n|---|---|---|---|---|---|")
+    print(report.HEADER)
+    rows = []
     async with Rig.open() as rig:
         for name in names:
             async for row in importlib.import_module(f"benchmarks.{name}").measure(rig):
                 print(row, flush=True)
+                rows.append(row)
+            rig.reset()
+    if names == NAMES:
+        report.publish(rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import statistics
 import tempfile
@@ -9,9 +10,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.harness import Space, System, condition, policy, tool, until
+from tests.harness import Space, System, condition, corpus_tools, policy, tool, until
 from toolcrib.backends.cluster import Cluster
 from toolcrib.resources.kinds import TOOL
+from toolcrib.state.compile import compile_tool
 
 SEARCH = {
     "type": "object",
@@ -46,7 +48,7 @@ class Row:
     def __str__(self):
         cells = [self.work, shown(self.ours, self.unit), self.beside, "", "", ""]
         if self.theirs:
-            ratio, rate = self.ours / self.theirs, self.unit == "calls/s"
+            ratio, rate = self.ours / self.theirs, self.unit.startswith("calls")
             cells[3:5] = shown(self.theirs, self.unit), f"{ratio:.2g}" if ratio < 10 else f"{ratio:.0f}"
             if self.target:
                 met = ratio >= self.target if rate else ratio <= self.target
@@ -98,17 +100,29 @@ class Rig:
             yield space
 
 
-async def fill(space, start, stop):
+@functools.cache
+def _real():
+    return [resource["spec"] for resource in corpus_tools() if compile_tool(resource).state]
+
+
+def definition(number):
+    """A real server's description and schema, from the corpus. Without the corpus, a small one."""
+    spec = _real()[number % len(_real())] if _real() else {"description": "Search.", "parameters": SEARCH}
+    return {key: spec[key] for key in ("description", "parameters")}
+
+
+async def fill(space, start, stop, content=lambda _: {"parameters": SEARCH}):
     """Creates the tools tool-START to tool-STOP, and waits until all are Ready."""
     numbers = iter(range(start, stop))
 
     async def create():
         for number in numbers:
-            await space.cluster.create(TOOL, tool(f"tool-{number}", parameters=SEARCH, group=f"g{number % 100}"))
+            await space.cluster.create(TOOL, tool(f"tool-{number}", group=f"g{number % 100}", **content(number)))
 
     async def ready():
         await asyncio.sleep(1)
-        return all(map(condition, await space.all(TOOL)))
+        last = await space.cluster.get(TOOL, f"tool-{stop - 1}")
+        return condition(last) and all(map(condition, await space.all(TOOL)))
 
     await asyncio.gather(*(create() for _ in range(8)))
     await until(ready, 900)
@@ -128,7 +142,7 @@ async def guard(space, count):
 
 
 @contextlib.asynccontextmanager
-async def direct_watch(space, kind, on_event):
+async def direct_watch(space, kind, on_event, events=("MODIFIED",)):
     """The floor: a bare watch on the resource that is being patched."""
     _, start = await space.cluster.list(kind, space.name, metadata_only=True)
 
@@ -136,7 +150,7 @@ async def direct_watch(space, kind, on_event):
         while True:
             async for event, item in space.cluster.watch(kind, space.name, version):
                 version = int(item["metadata"]["resourceVersion"])
-                if event != "BOOKMARK":
+                if event in events:
                     on_event(item)
 
     task = asyncio.create_task(follow(start))

@@ -202,7 +202,7 @@ spec:
                           description: A boolean in OPA's Data API, such as `http://opa:8181/v1/data/tools/deny`.
                             True means that the rule applies.
                           maxLength: 2048
-                          pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                          pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                           type: string
                         timeout:
                           description: 'With no answer by then, the rule fails closed. Default: `2s`.'

@@ -134,7 +134,7 @@ spec:
                 properties:
                   url:
                     maxLength: 2048
-                    pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                    pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                     type: string
                     description: 'Healthy if a GET is answered below 400. Default: the MCP server''s list, or the
                       tool''s `health` function.'
@@ -239,7 +239,7 @@ spec:
                   url:
                     description: The address. `{name}` in the path or query is replaced by that argument, percent-encoded.
                     maxLength: 2048
-                    pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                    pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                     type: string
                   headers:
                     description: Headers to send.

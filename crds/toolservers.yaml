@@ -50,7 +50,7 @@ spec:
                   url:
                     description: The server's address.
                     maxLength: 2048
-                    pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                    pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                     type: string
                   headers:
                     description: Headers to send.
@@ -111,7 +111,7 @@ spec:
                 properties:
                   url:
                     maxLength: 2048
-                    pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                    pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                     type: string
                     description: Where the document is, as JSON or YAML.
                   configMapKeyRef:
@@ -133,7 +133,7 @@ spec:
                     description: A ConfigMap that holds the document.
                   baseUrl:
                     maxLength: 2048
-                    pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                    pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                     type: string
                     description: 'Where the API is. Default: the document''s first server.'
                   headers:
@@ -282,7 +282,7 @@ spec:
                     properties:
                       url:
                         maxLength: 2048
-                        pattern: ^https?://[^/?#{}@\s]+([/?][^#\s]*)?$
+                        pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                         type: string
                         description: 'Healthy if a GET is answered below 400. Default: the MCP server''s list, or
                           the tool''s `health` function.'

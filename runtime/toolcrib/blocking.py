@@ -51,6 +51,7 @@ class BlockingToolbox:
     tools = _on_loop(Toolbox.tools)
     call = _awaited(Toolbox.call)
     call_batch = _awaited(Toolbox.call_batch)
+    refuse = _awaited(Toolbox.refuse)
     resume = _awaited(Toolbox.resume)
     confirm = _awaited(Toolbox.confirm)
     cancel_pending = _awaited(Toolbox.cancel_pending)

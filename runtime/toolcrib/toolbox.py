@@ -184,6 +184,11 @@ class Toolbox:
         call = self.begin(name, arguments, caller)
         return await self._path.conclude(call, self._path.run(call, wait))
 
+    async def refuse(self, name: str, caller: Caller | None = None) -> Result:
+        """Answers, and records, a call to a tool that was not in the model's list. Nothing runs."""
+        call = self.begin(name, None, caller)
+        return await self._path.conclude(call, call.refuse())
+
     async def call_batch(
         self, calls: object, caller: Caller | None = None, *, format: Format, wait: float = 0
     ) -> Batch:

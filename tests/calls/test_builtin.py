@@ -115,3 +115,21 @@ async def test_an_argument_that_the_function_does_not_take_is_the_models_to_fix(
 def test_a_caller_that_would_slip_past_selectors_is_refused(fields):
     with pytest.raises(TypeError):
         Caller(**fields)
+
+
+async def test_each_call_has_its_own_deadline_and_leaves_its_task_uncancelled(offline):
+    waits = {"builtin": {"function": "wait"}, "parameters": {}}
+    box = await offline(
+        tool("long", **waits), tool("short", limits={"timeout": "20ms"}, **waits), tool("outer", builtin={})
+    )
+    released = asyncio.Event()
+    box.register(released.wait, "wait")
+
+    async def outer():
+        return [(await box.call("short")).status for _ in range(2)]
+
+    box.register(outer)
+    long = asyncio.create_task(box.call("long"))
+    assert (await box.call("outer")).value == ["timeout", "timeout"] and not asyncio.current_task().cancelling()
+    released.set()
+    assert (await long).status == "ok"

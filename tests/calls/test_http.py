@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import answers, secret, tool, until
+from toolcrib import ToolcribError
 from toolcrib.executors.outbound import is_forbidden
 from toolcrib.executors.request import build
 from toolcrib.resources.http import Http
@@ -109,3 +110,9 @@ async def test_a_forbidden_address_is_never_dialled_even_through_a_name(offline,
     box = await offline(http(upstream.url.replace("127.0.0.1", "localhost")))
     result = await box.call("t")
     assert result.status == "unavailable" and upstream.requests == []
+
+
+@pytest.mark.parametrize("port", ["port", "0", "99999", ""])
+async def test_an_address_with_an_impossible_port_is_refused(offline, port):
+    with pytest.raises(ToolcribError, match=r"spec\.http\.url"):
+        await offline(tool("t", http={"url": f"http://127.0.0.1:{port}/"}))

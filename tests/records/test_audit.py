@@ -26,7 +26,7 @@ def spans(monkeypatch):
     """Leaves the global provider alone, since it can be set only once in a process."""
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
     monkeypatch.setattr(tracing, "_TRACER", provider.get_tracer("toolcrib"))
     return exporter.get_finished_spans
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic_core import to_json
 
@@ -13,12 +13,14 @@ from toolcrib.calls.snapshot import Snapshot, Tool, Version
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import masked
-from toolcrib.core.result import Halt, unavailable
+from toolcrib.core.result import Halt, denied, unavailable
 from toolcrib.executors.outbound import Outbound
 from toolcrib.rules.condition import Outcome, caller_facts
 from toolcrib.rules.decide import Access, Verdict, applies
 from toolcrib.rules.policy import BoundRule
 from toolcrib.state.format import Release
+
+_CLEARED_KEPT = 20_000
 
 
 class Call:
@@ -86,15 +88,27 @@ class Call:
             if not self.stale:
                 return self._judge_arguments(tool, access)
 
+    async def refuse(self) -> NoReturn:
+        self._look_up()
+        raise denied("not_offered", "That tool is not in your list.")
+
     def normalise(self, sent: Any) -> Json:
         return self._look_up()[1].parameters.accept(sent, self.sensitive)
 
     def _look_up(self) -> tuple[Tool, Version, Access]:
-        self.tool, self.version = tool, version = self.catalogue.find(self.name, self.caller)
-        if tool.sensitive:
-            self.sensitive |= tool.sensitive
+        cleared, key = self.catalogue.cleared, (self.name, self.caller)
+        if not self.pinned and (known := cleared.get(key)):
+            tool, version, access, self.verdict = known
+            self.tool, self.version, self.rule = tool, version, None
+            return tool, version, access
+        self.tool, self.version = tool, version = self.catalogue.find(*key)
+        self.sensitive |= tool.sensitive
         access = self._judge_caller(tool)
         self._check_version(tool, version)
+        if not (tool.sensitive or self.verdict.need):
+            if len(cleared) >= _CLEARED_KEPT:
+                cleared.clear()
+            cleared[key] = tool, version, access, self.verdict
         return tool, version, access
 
     def proceed(self) -> None:

@@ -10,6 +10,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.result import denied, unavailable
 from toolcrib.executors.base import Executor
 from toolcrib.formats import names
+from toolcrib.rules.decide import Access, Verdict
 
 
 class Catalogue:
@@ -20,6 +21,8 @@ class Catalogue:
         self.observers: list[Callable[[], None]] = []
         self.unhealthy: dict[tuple[str, str], str] = {}
         """Why, by name and revision."""
+        self.cleared: dict[tuple[str, Caller], tuple[Tool, Version, Access, Verdict]] = {}
+        """Who has passed all the checks that do not depend on arguments, since the last change."""
         self._aliases: dict[str, str] = {}
         self._aliased: Snapshot | None = None
 
@@ -29,6 +32,7 @@ class Catalogue:
 
     def touch(self) -> None:
         """Announces that some caller's list may have changed."""
+        self.cleared.clear()
         for observer in self.observers:
             observer()
         for listener in self._listeners:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from toolcrib.calls.call import Call
+from toolcrib.calls.deadlines import Deadlines
 from toolcrib.core.masking import scrub
 from toolcrib.core.result import Halt, Result, failed, too_large
 from toolcrib.executors.base import Content
@@ -15,29 +16,32 @@ from toolcrib.executors.base import Content
 log = logging.getLogger("toolcrib")
 
 
-async def execute(call: Call) -> Result:
-    version = call.version
-    assert version
-    call.ran = True
+async def execute(call: Call, deadlines: Deadlines) -> Result:
+    version, task = call.version, asyncio.current_task(deadlines.loop)
+    assert version and task
+    call.ran, cancels, late = True, task.cancelling(), False
     try:
-        async with asyncio.timeout(version.timeout) as deadline:
+        deadlines.start(call, task, version.timeout)
+        try:
             value = await call.catalogue.executors[version.implementation].run(call)
+        finally:
+            late = deadlines.stop(call)
         blocks = None
         if type(value) is Content:
             value, text, blocks = value
+            _text(blocks, version.max_output)
         else:
             text = _text(value, version.max_output)
         plain = type(value) is str or blocks is not None
         if version.returns and (faults := version.returns.faults(value if plain else from_json(text))):
             raise failed("result", f"The tool ran, but its result does not fit its schema: {faults}")
-        return Result("ok", "ok", text, value, content=blocks)
+        return Result("ok", "ok", text, value, None, None, None, blocks)
     except Halt as halt:
         return halt.result
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-            raise  # The host cancelled the call. Any other CancelledError is the tool's own.
-        if deadline.expired():
+        if isinstance(error, asyncio.CancelledError) and task.cancelling() > cancels:
+            raise  # The host cancelled the call. Any other CancelledError is the deadline's, or the tool's own.
+        if late:
             text = f"The tool gave no result within {version.limits.timeout}. It may still have had an effect."
             return Result("timeout", "timeout", f"{text} Retry only if that is safe.")
         log.warning("%s failed:\n%s", call.name, scrub("".join(traceback.format_exception(error)), call.secrets))

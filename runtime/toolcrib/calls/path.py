@@ -40,12 +40,13 @@ class CallPath:
         if not call.verdict.need:
             if call.verdict.limits:
                 await self._rates.charge(call)
-            await self._turns.take(call.name, call.version)
+            if not self._turns.take_now(call.name, call.version):
+                await self._turns.take(call.name, call.version)
             try:
                 if call.stale:  # Something changed while the call was waiting.
                     await call.admit()
                 if not call.verdict.need:
-                    return await execute(call)
+                    return await execute(call, self._turns.deadlines)
             finally:
                 self._turns.give_back(call.name, call.straggler)
         return await self._paused.request(call, wait, lambda: self._rates.charge(call))

@@ -123,7 +123,7 @@ class PausedCalls:
         try:
             if call.stale and await consent.unmet(call, approval, confirmed=confirmed):
                 raise denied("policy", "The policy changed just before the call could start.")
-            result = await execute(call)
+            result = await execute(call, self._turns.deadlines)
         except Halt as halt:
             await self._desk.finish(claimed, "Cancelled", _void(halt))
             raise

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import time
-from datetime import UTC, datetime
 
 from opentelemetry.trace import Span, StatusCode
 from pydantic_core import to_json
@@ -17,6 +16,7 @@ from toolcrib.core.result import Result
 
 MAX_ARGUMENTS = 8192
 MAX_RESULT = 1024
+_CALLER = [field.name for field in dataclasses.fields(Caller)]
 
 
 def audit_record(call: Call, result: Result, seconds: float) -> bytes:
@@ -25,29 +25,47 @@ def audit_record(call: Call, result: Result, seconds: float) -> bytes:
         text = MASK  # The tool may give a sensitive value back in a form that no search would find.
     elif call.secrets:
         text = scrub(text, call.secrets)
-    record: Json = {
-        "time": datetime.fromtimestamp(time.time() - seconds, UTC),
-        "tool": jsontext.clip(call.name, 253),
-        "revision": result.revision,
-        "status": result.status,
-        "reason": result.reason,
-        "seconds": round(seconds, 6),
-        "rule": call.rule,
-        "traceId": call.trace_id,
-        "result": jsontext.clip(text, MAX_RESULT),
-    }
+    began, micros = divmod(int((time.time() - seconds) * 1e6), 1_000_000)
+    head = _head(call.name[:253], result.revision, result.status, result.reason, call.rule, call.caller)
+    unusual = call.trace_id or call.approval or call.verdict.dry_run or call.would_limit
+    return b'{"time":"%b.%06dZ",%b,"seconds":%d.%06d,"arguments":%b,"result":%b,%b' % (
+        _second(began),
+        micros,
+        head,
+        seconds,
+        seconds % 1 * 1e6,
+        call.shown if call.shown and len(call.shown) <= MAX_ARGUMENTS else _arguments(call),
+        to_json(text if len(text) <= MAX_RESULT else jsontext.clip(text, MAX_RESULT)),
+        _tail(call) if unusual else b'"traceId":null}',
+    )
+
+
+@functools.lru_cache(maxsize=2)
+def _second(moment: int) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)).encode()
+
+
+@functools.lru_cache(maxsize=4096)
+def _head(tool: str, revision: str | None, status: str, reason: str, rule: str | None, caller: Caller) -> bytes:
+    """What many records share is written once."""
+    who = {name: value for name in _CALLER if (value := getattr(caller, name))}
+    head = {"tool": tool, "revision": revision, "status": status, "reason": reason, "rule": rule, "caller": who}
+    return jsontext.canonical(head).encode(errors="replace")[1:-1]
+
+
+def _tail(call: Call) -> bytes:
+    tail: Json = {"traceId": call.trace_id}
     if call.approval:
-        record |= {"approval": call.approval, "approvers": call.approvers, "edited": call.edited}
-    if call.verdict.dry_run or call.would_limit:
-        would = (*call.verdict.dry_run, *call.would_limit)
-        record["dryRun"] = [{"rule": rule.id, "action": rule.action} for rule in would]
-    return b'%b,"caller":%b,"arguments":%b}' % (to_json(record)[:-1], _caller(call.caller), _arguments(call))
+        tail |= {"approval": call.approval, "approvers": call.approvers, "edited": call.edited}
+    if would := (*call.verdict.dry_run, *call.would_limit):
+        tail["dryRun"] = [{"rule": rule.id, "action": rule.action} for rule in would]
+    return to_json(tail)[1:]
 
 
 def _arguments(call: Call) -> bytes:
     """Where they never met the schema, there is no telling which of them is sensitive."""
     if call.shown:
-        return call.shown if len(call.shown) <= MAX_ARGUMENTS else _clipped(call.shown)
+        return _clipped(call.shown)
     if call.sensitive or not call.tool:
         return to_json(MASK)
     try:
@@ -63,11 +81,6 @@ def _clipped(text: str | bytes) -> bytes:
 
 def _plain(text: str, limit: int) -> str:
     return jsontext.encodable(jsontext.clip(text, limit))
-
-
-@functools.lru_cache(maxsize=4096)
-def _caller(caller: Caller) -> bytes:
-    return jsontext.canonical({k: v for k, v in dataclasses.asdict(caller).items() if v}).encode(errors="replace")
 
 
 def describe(span: Span, call: Call, result: Result) -> None:

@@ -6,6 +6,7 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
+from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.snapshot import Version
 from toolcrib.core.result import Halt
 
@@ -22,6 +23,7 @@ class Turns:
 
     def __init__(self) -> None:
         self._lines: dict[str, _Line] = {}
+        self.deadlines = Deadlines()
 
     def take_now(self, name: str, version: Version) -> bool:
         line = self._lines.get(name) or self._lines.setdefault(name, _Line())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Caller:
     """The host program vouches for every field. `agent` defaults to the Toolbox's own."""
 
@@ -27,6 +27,16 @@ class Caller:
             if isinstance(given, str) or not all(isinstance(value, str) for value in values):
                 raise TypeError(f"Caller.{name} must be a list of strings")
             object.__setattr__(self, name, values)
+        object.__setattr__(self, "_hash", hash(self._fields()))
+
+    def _fields(self) -> tuple[object, ...]:
+        return self.user, self.tenant, self.groups, self.permissions, self.session, self.agent
+
+    def __hash__(self) -> int:
+        return self._hash  # type: ignore[attr-defined, no-any-return]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self._fields()  # A hash is good only in the process that made it.
 
 
 def in_share(key: str | None, salt: str, percent: int) -> bool:

@@ -12,7 +12,8 @@ _TRACER = trace.get_tracer("toolcrib")
 
 def wanted() -> bool:
     """Whether a span would be recorded, or a trace is passing through."""
-    return bool(context.get_current()) or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    # `get_tracer_provider` reads the environment each time. If this name ever goes, every call gets a span.
+    return getattr(trace, "_TRACER_PROVIDER", True) is not None or bool(context.get_current())
 
 
 def span(name: str) -> contextlib.AbstractContextManager[trace.Span]:

@@ -66,8 +66,11 @@ class Builtins:
 
     async def run(self, job: Job) -> Any:
         function = self._functions[_function_name(job.release)]
-        function.check(job.arguments)
-        arguments = function.convert(job.arguments) if function.convert else job.arguments
+        arguments = job.arguments
+        if arguments.keys() != function.accepted:
+            function.check(arguments)
+        if function.convert:
+            arguments = function.convert(arguments)
         if function.is_async:
             return await function.call(**arguments)
 

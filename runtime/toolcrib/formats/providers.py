@@ -12,6 +12,7 @@ from toolcrib.schemas.walk import locate
 Format = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock", "mcp"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 STRICT_FORMATS = ("openai", "openai-responses")
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 MAX_TOOLS = {"openai": 128, "gemini": 512}
 
 
@@ -33,7 +34,8 @@ def entry(name: str, definition: Definition, format: Format, strict: bool = Fals
         case "bedrock":
             return {"toolSpec": about | {"inputSchema": {"json": with_safe_keys(flat(schema))}}}
         case "mcp":
-            return about | {"inputSchema": schema} | _output(definition.returns)
+            schemas = {"inputSchema": _with_dialect(schema, definition.parameters)} | _output(definition.returns)
+            return about | {key: _without_booleans(each) for key, each in schemas.items()}
 
 
 def _output(returns: Json | str | None) -> Json:
@@ -42,3 +44,21 @@ def _output(returns: Json | str | None) -> Json:
     target = locate(returns, returns.get("$ref", ""))
     described = [returns, target[1]] if target and isinstance(target[1], dict) else [returns]
     return {"outputSchema": returns | {"type": "object"}} if ["object"] in map(types, described) else {}
+
+
+def _with_dialect(schema: Json, written: Json) -> Json:
+    """MCP asks that these keywords be kept. `tidy` drops them, and points every `$ref` into `$defs`."""
+    if written.get("$schema") != _DIALECT:
+        return schema
+    schema = {"$schema": _DIALECT} | schema
+    for name, part in written.get("$defs", {}).items():
+        if isinstance(part, dict) and "$anchor" in part and isinstance(schema.get("$defs", {}).get(name), dict):
+            schema["$defs"] = schema["$defs"] | {name: schema["$defs"][name] | {"$anchor": part["$anchor"]}}
+    return schema
+
+
+def _without_booleans(schema: Json) -> Json:
+    """One property whose schema is `true` or `false` makes some clients refuse the whole list."""
+    given = schema.get("properties", {})
+    spelled: Json = {name: {} if part else {"not": {}} for name, part in given.items() if isinstance(part, bool)}
+    return schema | {"properties": given | spelled} if spelled else schema

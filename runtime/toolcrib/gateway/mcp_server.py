@@ -20,7 +20,6 @@ from toolcrib.gateway.streams import Streams
 from toolcrib.toolbox import Toolbox
 
 VERSION = importlib.metadata.version("toolcrib")
-_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 Context = ServerRequestContext[Any, Any]
 
 
@@ -52,13 +51,7 @@ class McpServer(Server[Any]):
         return schema if same and isinstance(schema, dict) else None
 
     async def _list(self, context: Context, _: types.PaginatedRequestParams) -> Json:
-        catalogue, caller = self._box.catalogue, self._identify(context).caller
-        tools = self._box.tools(caller, "mcp")
-        for entry in tools:
-            written = catalogue.find(catalogue.resolve(entry["name"]), caller)[1].release.definition.parameters
-            assert isinstance(written, dict)
-            entry["inputSchema"] = _with_dialect(entry["inputSchema"], written)
-            entry |= {key: _without_booleans(entry[key]) for key in ("inputSchema", "outputSchema") if key in entry}
+        tools = self._box.tools(self._identify(context).caller, "mcp")
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _call(self, context: Context, _: types.CallToolRequestParams) -> Json:
@@ -100,21 +93,3 @@ class McpServer(Server[Any]):
             async for changed in lists:
                 if changed:
                     await context.session.send_tool_list_changed()
-
-
-def _with_dialect(schema: Json, written: Json) -> Json:
-    """MCP asks that these keywords be kept. The Toolbox's lists drop them, and point every `$ref` into `$defs`."""
-    if written.get("$schema") != _DIALECT:
-        return schema
-    schema = {"$schema": _DIALECT} | schema
-    for name, part in written.get("$defs", {}).items():
-        if isinstance(part, dict) and "$anchor" in part and isinstance(schema.get("$defs", {}).get(name), dict):
-            schema["$defs"] = schema["$defs"] | {name: schema["$defs"][name] | {"$anchor": part["$anchor"]}}
-    return schema
-
-
-def _without_booleans(schema: Json) -> Json:
-    """One property whose schema is `true` or `false` makes some clients refuse the whole list."""
-    given = schema.get("properties", {})
-    spelled: Json = {name: {} if part else {"not": {}} for name, part in given.items() if isinstance(part, bool)}
-    return schema | {"properties": given | spelled} if spelled else schema

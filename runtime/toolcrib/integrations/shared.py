@@ -11,7 +11,7 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Halt, Result, denied
+from toolcrib.core.result import Halt, Result
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox import Toolbox
 
@@ -64,9 +64,7 @@ class Bridge(Generic[Context]):
             return await self.box.call(name, arguments, self.caller(context))
 
     async def refuse(self, context: Context, name: str) -> Result:
-        """Says why a tool is not in the list. No tool takes a list for its arguments, so nothing can run."""
-        result = await self.box.call(name, "[]", self.caller(context))
-        return denied("not_offered", "That tool is not in your list.").result if result.status == "invalid" else result
+        return await self.box.refuse(name, self.caller(context))
 
     async def answer(
         self, context: Context, approval: str, arguments: Any, *, approve: bool, wait: float = 0

@@ -3,6 +3,7 @@
 import functools
 import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 from pydantic.alias_generators import to_camel
@@ -107,6 +108,12 @@ def _quantity(value: str | int) -> str | int:
     return value
 
 
+def _url(text: str) -> str:
+    if urlsplit(text).port == 0:  # Reading a port that is too high raises.
+        raise ValueError("the port cannot be 0")
+    return text
+
+
 Duration = Annotated[
     str,
     AfterValidator(_duration),
@@ -124,7 +131,8 @@ ObjectOrJson = Annotated[Json | str, WithJsonSchema({"x-kubernetes-preserve-unkn
 Word = Annotated[str, Field(min_length=1, max_length=253)]
 Words = Annotated[list[Word], Field(min_length=1, max_length=1000)]
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
-Url = Annotated[str, Field(pattern=r"^https?://[^/?#{}@\s]+([/?][^#\s]*)?$", max_length=2048)]
+_ORIGIN = r"^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?"
+Url = Annotated[str, Field(pattern=_ORIGIN + r"([/?][^#\s]*)?$", max_length=2048), AfterValidator(_url)]
 Timestamp = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 
 
