@@ -7,6 +7,7 @@ import types
 import agents
 import agentscope.agent
 import agentscope.message
+import agentscope.state
 import agentscope.tool
 import pydantic_ai
 from agents.models.chatcmpl_converter import Converter
@@ -105,6 +106,7 @@ async def integrations(box, theirs):
     function = next(each for each in await agent.get_all_tools(OPENAI) if each.name == "search")
     entry, arguments = (await tools.get_tools(PYDANTIC))["search"], jsontext.parse(SMALL)
     request = types.SimpleNamespace(tool=None, runtime=None, tool_call={"name": "search", "args": arguments, "id": "1"})
+    state = agentscope.state.AgentState()
     block = agentscope.message.ToolCallBlock(id="1", name="search", input=SMALL)
 
     async def by_openai():
@@ -115,7 +117,8 @@ async def integrations(box, theirs):
         assert "shoes" in await tools.call_tool("search", entry.args_validator.validate_json(SMALL), PYDANTIC, entry)
 
     async def by_agentscope():
-        assert "shoes" in [chunk async for chunk in reply.call_tool(block, None)][-1].content[0].text
+        await reply.check_tool_available("search", [])
+        assert "shoes" in [chunk async for chunk in reply.call_tool(block, state)][-1].content[0].text
 
     async def by_langchain():
         assert "shoes" in (await middleware.awrap_tool_call(request, None)).content

@@ -1,0 +1,33 @@
+"""What a release has stored must open whole in every later one. Files here are never rewritten."""
+
+import json
+from pathlib import Path
+
+from toolcrib.approvals.tally import ballots
+from toolcrib.resources.approval import ToolCallApprovalSpec
+from toolcrib.rules.policy import Policy
+from toolcrib.state import history
+from toolcrib.state.compile import compile_tool
+from toolcrib.state.format import decode_policies, decode_tool, encode_tool
+
+STORED = json.loads((Path(__file__).parent / "format-1.json").read_text())
+
+
+def test_a_tools_state_opens_whole_and_its_spec_still_has_the_same_revision():
+    state = decode_tool(STORED["toolState"])
+    assert json.loads(encode_tool(state)["data"]["state.json"]) == json.loads(STORED["toolState"]["data"]["state.json"])
+    assert encode_tool(state)["metadata"] == STORED["toolState"]["metadata"]
+    assert compile_tool(STORED["tool"], state).state == state
+    assert history.release_of(STORED["revision"]) == state.canary.release
+
+
+def test_policies_and_approvals_open_whole():
+    (policy,) = map(Policy, decode_policies(STORED["policyState"]))
+    assert policy.problem is None and [rule.action for rule in policy.rules] == [
+        "Deny",
+        "RequireApproval",
+        "RateLimit",
+        "Grant",
+    ]
+    assert ToolCallApprovalSpec.read(STORED["approval"]["spec"]).wire() == STORED["approval"]["spec"]
+    assert ballots(STORED["approval"])[0] == ('{"pin":"***","to":"b"}', ["alice"], True)
