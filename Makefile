@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check generate bench pin
+.PHONY: run test e2e check generate bench pin
 
 # The whole system on loopback, with the quickstart's tools. Ctrl-C stops it.
 run: .venv/installed
@@ -9,6 +9,10 @@ run: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest
+
+# The chart on real pods: on kind, or on the cluster in TOOLCRIB_E2E_KUBECONFIG. See docs/install.md.
+e2e: .venv/installed
+	$(BIN)/pytest tests/e2e
 
 check: .venv/installed
 	$(BIN)/ruff check .

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import yaml
+
 from toolcrib import install
 from toolcrib.core.jsontext import Json
 from toolcrib.install.crds import definitions
@@ -37,11 +39,22 @@ def reference() -> str:
     return "\n".join(lines) + "\n"
 
 
+def template(text: str) -> str:
+    """The chart's copy. Helm never upgrades a chart's crds/ folder, so these are templates that it must not delete."""
+    resources = list(yaml.safe_load_all(text))
+    for resource in resources:
+        resource["metadata"].setdefault("annotations", {})["helm.sh/resource-policy"] = "keep"
+    operator = install.OPERATOR.replace(install.NAMESPACE, "{{ .Release.Namespace }}")
+    return yamltext.dump(resources).replace("{{", "{{`{{`}}").replace(install.OPERATOR, operator)
+
+
 def files() -> dict[str, str]:
     manifests = install.manifests()
     kustomization = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
     listing = {"kustomization.yaml": yamltext.dump([kustomization | {"resources": list(manifests)}])}
     made = {f"crds/{name}": f"# {NOTICE}\n{text}" for name, text in (manifests | listing).items()}
+    for name, text in manifests.items():
+        made[f"charts/toolcrib/templates/generated/{name}"] = f"# {NOTICE}\n{template(text)}"
     return made | {"docs/reference.md": reference()}
 
 
@@ -52,7 +65,7 @@ def main() -> None:
         if not (ROOT / name).exists() or (ROOT / name).read_text() != text
     }
     if stale and "--check" in sys.argv:
-        sys.exit(f"Out of date, run `make generate`: {', '.join(path.name for path in stale)}")
+        sys.exit(f"Out of date, run `make generate`: {', '.join(str(path.relative_to(ROOT)) for path in stale)}")
     for path, text in stale.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

@@ -1,3 +1,5 @@
+# matchConstraints spell out their defaults, or a second server-side apply would conflict with the first.
+
 # The API server, not a client, says who asked and who approved.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -6,11 +8,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [toolcrib.dev]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: [toolcallapprovals]
+        scope: "*"
   variables:
     - name: me
       expression: request.userInfo.username
@@ -91,11 +97,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [configmaps]
+        scope: "*"
   variables:
     - name: operator
       expression: request.userInfo.username == 'system:serviceaccount:toolcrib-system:toolcrib-operator'
@@ -128,11 +138,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: ["", apps, coordination.k8s.io, toolcrib.dev]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: [configmaps, secrets, controllerrevisions, leases, tools]
+        scope: "*"
   matchConditions:
     - name: operator
       expression: request.userInfo.username == 'system:serviceaccount:toolcrib-system:toolcrib-operator'

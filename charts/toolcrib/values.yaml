@@ -1,0 +1,104 @@
+image:
+  # No image is published: build the Dockerfile, and push it where your cluster can pull it.
+  repository: toolcrib
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# Names of Secrets, needed in the release's namespace and in each of `namespaces`.
+imagePullSecrets: []
+
+# Each gets a gateway and a Redis user. They must exist already.
+namespaces: []
+# true: the operator serves every namespace. false: it serves, and has rights in, only those above.
+clusterWide: true
+
+# Settings for single namespaces:
+#   agents:
+#     secrets:                     # The tool Secrets that each may read. Nobody can read others.
+#       gateway: [weather-key]
+#       operator: [github]         # Those of ToolServers.
+#       agents:                    # By service account.
+#         support-bot: [weather-key, github]
+#     gateway: {replicas: 4}       # Overrides `gateway` below.
+perNamespace: {}
+
+operator:
+  replicas: 2
+  # How long finished approvals are kept.
+  retention: 24h
+  # A Secret in the release's namespace. Its key `url` is where pending approvals are announced.
+  approvalWebhookSecret: ""
+  env: {}
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+gateway:
+  enabled: true
+  replicas: 2
+  # How long running calls have once a pod is told to stop. Keep it above your tools' time-outs.
+  drainSeconds: 35
+  # A kubernetes.io/tls Secret in the gateway's namespace. Without one it speaks plain HTTP.
+  tlsSecret: ""
+  # Any option of `toolcrib serve`, such as TOOLCRIB_OIDC_ISSUER.
+  env: {}
+  # Inline tools may use half of the memory limit, and a running call counts as its tool's limits.memory.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  volumes: []
+  volumeMounts: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+redis:
+  # Runs one Redis for the installation.
+  enabled: true
+  # You supply the Secrets, and the chart makes no passwords. Set it for an external Redis, and wherever the chart
+  # is rendered without a cluster (Argo CD, `helm template`): there, each render would make new passwords.
+  existingSecrets: false
+  # The host in the URLs that the chart writes. Default: toolcrib-redis.RELEASE-NAMESPACE.svc
+  host: ""
+  image:
+    repository: redis
+    tag: "8.2"
+    pullPolicy: IfNotPresent
+  maxmemory: 512mb
+  persistence:
+    # false: the audit stream, canary counts and rate limits go with the pod.
+    enabled: true
+    size: 4Gi
+    # Default: the cluster's default class.
+    storageClass: ""
+  podSecurityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+# Limits what may connect to the chart's pods. What they connect to is left open: tools' upstreams can be anywhere.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may reach a gateway, besides the pods of its own namespace.
+  gatewayFrom: []
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+# These two need the Prometheus operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

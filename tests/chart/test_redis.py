@@ -1,0 +1,93 @@
+"""The bundled Redis's own start script and Secrets, on a real Redis."""
+
+import asyncio
+import base64
+import contextlib
+import os
+import socket
+
+import pytest
+
+from tests.chart.chart import container, find, render
+from tests.harness import until
+from toolcrib.backends.fleet import Fleet, Window
+from toolcrib.core.errors import FleetError
+from toolcrib.local import programs
+
+
+class Bundled:
+    def __init__(self, resources, folder):
+        self.folder, self.container = folder, container(resources, "toolcrib-redis")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.urls = {}
+        for secret in find(resources, "Secret"):
+            for key, value in secret["data"].items():
+                text = base64.b64decode(value).decode()
+                if key == "url":
+                    self.urls[secret["metadata"]["namespace"]] = text.replace(":6379", f":{self.port}")
+                else:
+                    (folder / key).write_text(text)
+
+    @contextlib.asynccontextmanager
+    async def running(self):
+        environment = {variable["name"]: variable["value"] for variable in self.container["env"]} | {
+            "PASSWORDS": str(self.folder),
+            "ACL": str(self.folder / "users.acl"),
+            "LISTEN": f"--bind 127.0.0.1 --port {self.port}",
+            "PATH": f"{await programs.installed()}:{os.environ['PATH']}",
+        }
+        process = await asyncio.create_subprocess_exec(*self.container["command"], cwd=self.folder, env=environment)
+        try:
+            await until(lambda: self.works("platform", lambda fleet: fleet.outcomes("red", "any")))
+            yield
+        finally:
+            process.terminate()
+            await process.wait()
+
+    def fleet(self, namespace):
+        return contextlib.aclosing(Fleet(self.urls[namespace]))
+
+    async def works(self, namespace, action):
+        async with self.fleet(namespace) as fleet:
+            try:
+                await action(fleet)
+            except FleetError:
+                return False
+        return True
+
+
+@pytest.fixture
+async def bundled(tmp_path):
+    # "default" and "operator" are also names of Redis users, and "red" begins "red-2".
+    values = {"namespaces": ["red", "red-2", "default", "operator"], "redis": {"host": "127.0.0.1"}}
+    redis = Bundled(await render(values), tmp_path)
+    redis.urls["anonymous"] = f"redis://127.0.0.1:{redis.port}"
+    redis.urls["probe"] = f"redis://probe:none@127.0.0.1:{redis.port}"
+    return redis
+
+
+USES = {
+    "take": lambda fleet: fleet.take("red", [Window("a", 1, 60)]),
+    "add_outcomes": lambda fleet: fleet.add_outcomes("red", {"a": [3, 1]}),
+    "outcomes": lambda fleet: fleet.outcomes("red", "a"),
+    "add_audit": lambda fleet: fleet.add_audit("red", [b"{}"], "1"),
+    "audit_before": lambda fleet: fleet.audit_before("red"),
+    "audit_after": lambda fleet: fleet.audit_after("red"),
+}
+
+
+async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothing_with_others(bundled):
+    assert {name for name in vars(Fleet) if name[0] != "_"} == USES.keys() | {"configured", "aclose"}
+    async with bundled.running():
+        able = {user: {name for name, use in USES.items() if await bundled.works(user, use)} for user in bundled.urls}
+    assert able == {user: set() for user in able} | {"red": set(USES), "platform": {"outcomes"}}
+
+
+async def test_a_restart_keeps_limits_counts_and_audit(bundled):
+    async with bundled.running():
+        assert all([await bundled.works("red", use) for use in USES.values()])
+    async with bundled.running(), bundled.fleet("red") as fleet:
+        assert (await USES["take"](fleet))[0] > 0
+        assert await USES["outcomes"](fleet) == (3, 1)
+        assert [record for _, record in await USES["audit_after"](fleet)] == ["{}"]
