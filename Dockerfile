@@ -14,8 +14,7 @@ FROM $BASE
 RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends libseccomp2 \
     && apt-get clean && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/toolcrib /opt/toolcrib
-# The user has no entry in /etc/passwd, so $USER gives it the name that kopf asks for.
-ENV PATH=/opt/toolcrib/bin:$PATH PYTHONUNBUFFERED=1 USER=toolcrib
+ENV PATH=/opt/toolcrib/bin:$PATH PYTHONUNBUFFERED=1
 USER 65532:65532
 ENTRYPOINT ["toolcrib"]
 CMD ["--help"]

@@ -41,7 +41,7 @@ async def inbox(space, box):
             async with ui(space, space.system.local.redis_url) as url:
                 started = time.perf_counter()
                 await page.goto(url)
-                await page.wait_for_function("() => document.querySelectorAll('li').length >= 1000")
+                await page.wait_for_function("() => document.querySelectorAll('.row').length >= 1000")
                 times.append(time.perf_counter() - started)
     return statistics.median(times)
 

@@ -108,6 +108,7 @@ class Controller:
                     registry=self._registry(),
                     settings=_kopf_settings(),
                     standalone=True,
+                    identity=self._settings.identity,  # type: ignore[arg-type]  # Else it asks DNS and /etc/passwd.
                     clusterwide=not self._settings.namespaces,
                     namespaces=self._settings.namespaces,
                 )

@@ -26,7 +26,7 @@ class Namespace:
         self.tools = Tools(scope, self.policies)
         self._approvals, self._servers, self._pods = Approvals(scope), Servers(scope), Pods(scope)
         self._history, self._rollouts = History(scope), Rollouts(scope, self.tools)
-        self._keyed = False
+        self._keyed, self._redis = False, bool(scope.fleet)
 
     def on_change(self, kind: Kind, change: Change) -> None:
         name = change.latest["metadata"]["name"]
@@ -49,6 +49,7 @@ class Namespace:
             self._queue.add_after(0.05, (self._approvals.reconcile, name))
         elif kind is LEASE:
             if self._pods.note(change):
+                self._note_redis()
                 self._queue.add_after(0.1 + len(self.tools.states) / 10_000, (self._survey, ""))
             self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
 
@@ -94,7 +95,7 @@ class Namespace:
             status["history"] = await self._history.record(tool, state)
         else:
             status |= {key: tool["status"].get(key) for key in ("history", "rolledBack")}
-        conditions = tool_status.readiness(outcome, self.policies.compiled.keys(), redis=bool(scope.fleet))
+        conditions = tool_status.readiness(outcome, self.policies.compiled.keys(), redis=self._redis)
         conditions += self._pods.conditions(TOOL, tool, status, served=not outcome.problem)
         await scope.report(TOOL, tool, conditions, **status)
 
@@ -116,8 +117,8 @@ class Namespace:
             policy = self.policies.compiled[name]
             selected, unknown = coverage(policy, self.tools.states.values())
             warnings = [("UnknownArgument", str(error)) for error in unknown[:20]]
-            if not scope.fleet and any(rule.counter for rule in policy.rules):
-                warnings.append(("NoRedis", "There is no Redis, so each process counts its rate limits alone"))
+            if not self._redis and any(rule.counter for rule in policy.rules):
+                warnings.append(("NoRedis", "Not every process has Redis, so some count their rate limits alone"))
             conditions = ready("Published", "The policy is published.")
             if problem := self.policies.problem(resource):
                 conditions = stalled("InvalidSpec", f"{problem}. It fails closed until this is fixed.")
@@ -134,6 +135,13 @@ class Namespace:
             self._queue.add_after(0.005, (self._report_policy, name))
             await asyncio.sleep(len(self.tools.states) / 100_000)
 
+    def _note_redis(self) -> None:
+        if self._redis != self._pods.share_redis:
+            self._redis = not self._redis
+            self._queue.add((self._recount, ""))
+            for name in (name for name, state in self.tools.states.items() if state.trial):
+                self._queue.add((self.reconcile_tool, name))
+
     async def _survey(self, _: str) -> None:
         for kind, names, job in (
             (TOOL, self.tools.states, self.reconcile_tool),
@@ -145,6 +153,7 @@ class Namespace:
     async def _sweep(self, _: str) -> None:
         if await self._pods.sweep():
             self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
+        self._note_redis()
         await self._survey("")
 
 

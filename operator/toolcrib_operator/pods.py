@@ -42,6 +42,10 @@ class Pods:
             self._refresh(name)
         return bool(self._heard)
 
+    @property
+    def share_redis(self) -> bool:
+        return bool(self._scope.fleet) and not any(pod.report.lacks_redis for pod in self._pods.values())
+
     def doubtful(self, kind: Kind, resources: list[Json]) -> list[str]:
         """Those whose conditions may have changed."""
         reports = [pod.report for pod in self._pods.values()]

@@ -42,6 +42,6 @@ def readiness(outcome: Compiled, policies: Set[str], *, redis: bool) -> list[Con
         others = f"revision {state.stable.revision}" if state.stable else "no tool"
         text = f"Revision {canary.release.revision} serves {canary.rollout.percent}%, and the others get {others}."
         if state.trial and not redis:
-            return ready("NoRedis", f"{text} There is no Redis, so it cannot be rolled back automatically.")
+            return ready("NoRedis", f"{text} Not every process has Redis, which an automatic rollback needs.")
         return ready("Canary", text)
     return ready("Serving", f'Revision {state.releases[0].revision} is published as "{state.name}".')

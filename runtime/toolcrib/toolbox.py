@@ -40,6 +40,7 @@ from toolcrib.records.trials import Trials
 from toolcrib.sources.cluster import ClusterSource
 from toolcrib.sources.files import FileSource
 from toolcrib.sources.presence import Presence
+from toolcrib.state.presence import Report
 
 log = logging.getLogger("toolcrib")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -111,7 +112,8 @@ class Toolbox:
             store, fleet = ClusterStore(cluster, background), Fleet.configured(redis_url)
             box = cls(agent, secrets, store, background, fleet, cluster.namespace)
             source = ClusterSource(cluster, secrets, box.catalogue)
-            presence = Presence(cluster, source, box.catalogue, agent) if report else None
+            about = Report(agent=agent, lacks_redis=not fleet)
+            presence = Presence(cluster, source, box.catalogue, about) if report else None
             try:
                 if presence:
                     await presence.arrive()

@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness import answers, policy, run, tool
 from toolcrib import Caller
+from toolcrib.resources.kinds import POLICY
 
 AGENT = """
 import asyncio, sys
@@ -50,3 +51,12 @@ async def test_the_result_says_when_to_retry_and_refused_calls_do_not_count(spac
     result = await answers(box, "t", "rate_limit")
     assert 0 < result.retry_after <= 1 and "Retry in 1 s" in result.text
     await answers(box, "t", "ok")
+
+
+async def test_status_says_when_an_agent_has_no_redis(space):
+    await space.put(policy("p", limit(1)), tool("t", rollout={"percent": 1, "maxErrorPercent": 5}))
+    async with space.connect(redis_url=""):
+        await space.reason("p", "NoRedis", POLICY)
+        await space.reason("t", "NoRedis")
+    await space.reason("p", "Published", POLICY)
+    await space.reason("t", "Canary")

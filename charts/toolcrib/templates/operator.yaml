@@ -26,9 +26,6 @@ spec:
             {{- end }}
             {{- end }}
           env:
-            # Without it, kopf asks DNS for the pod's name before it starts to watch.
-            - name: POD_ID
-              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             {{- if or .Values.redis.enabled .Values.redis.existingSecrets }}
             - name: TOOLCRIB_REDIS_URL
               valueFrom: {secretKeyRef: {name: toolcrib-operator-redis, key: url}}

@@ -23,9 +23,9 @@ log = logging.getLogger("toolcrib")
 
 
 class Presence:
-    def __init__(self, cluster: Cluster, source: ClusterSource, catalogue: Catalogue, agent: str | None) -> None:
+    def __init__(self, cluster: Cluster, source: ClusterSource, catalogue: Catalogue, about: Report) -> None:
         self._cluster, self._source, self._catalogue = cluster, source, catalogue
-        self._about = Report(version=importlib.metadata.version("toolcrib"), agent=agent)
+        self._about = about.model_copy(update={"version": importlib.metadata.version("toolcrib")})
         self._name = f"toolcrib-toolbox-{uuid.uuid4().hex[:12]}"
         self._exists = self._failing = False
 

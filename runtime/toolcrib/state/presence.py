@@ -22,6 +22,7 @@ class Report(BaseModel):
 
     version: str = ""
     agent: str | None = None
+    lacks_redis: bool = False
     position: int | None = None
     """It has every change to the state up to this resource version. None while it starts, and serves nothing."""
     stops: dict[str, int] = {}
