@@ -1,6 +1,7 @@
-"""The direct route for `tools/call` is held to the SDK's answers."""
+"""The direct route for `tools/call` and `tools/list` is held to the SDK's answers."""
 
 import copy
+import itertools
 import json
 import random
 
@@ -28,7 +29,10 @@ VALUES = [
 ]
 PLACES = [
     *(("jsonrpc",), ("id",), ("method",), ("params",), ("result",)),
-    *(("params", key) for key in ("name", "arguments", "_meta", "task", "requestState", "inputResponses", "other")),
+    *(
+        ("params", key)
+        for key in ("name", "arguments", "_meta", "task", "cursor", "requestState", "inputResponses", "other")
+    ),
     *(("params", "arguments", key) for key in ("a", "region")),
     *(("params", "_meta", key) for key in ("progressToken", "traceparent", "io.modelcontextprotocol/logLevel")),
     *(
@@ -48,17 +52,19 @@ HEADERS = {
 
 
 def request(name, version):
+    """A call, or without a name, a request for the list."""
     meta = {PROTOCOL_VERSION_META_KEY: version, CLIENT_CAPABILITIES_META_KEY: {}} if version == MODERN else {}
-    params = {"name": name, "arguments": {"region": "eu"}, "_meta": meta}
+    method = "tools/call" if name else "tools/list"
+    params = {"_meta": meta} | ({"name": name, "arguments": {"region": "eu"}} if name else {})
     headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
-    headers |= {"Mcp-Protocol-Version": version, "Mcp-Method": "tools/call", "Mcp-Name": name}
-    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, list(headers.items())
+    headers |= {"Mcp-Protocol-Version": version, "Mcp-Method": method} | ({"Mcp-Name": name} if name else {})
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, list(headers.items())
 
 
 def requests():
     chance = random.Random(1)
     for version in (MODERN, LEGACY):
-        for name in ("echo", "draw", "routed", "ask", "absent"):
+        for name in ("echo", "draw", "routed", "ask", "absent", None):
             yield request(name, version)
             for header, values in HEADERS.items():
                 message, headers = request(name, version)
@@ -66,11 +72,11 @@ def requests():
                 yield message, others
                 yield message, [*headers, (header, chance.choice(values))]
                 yield from ((message, [*others, (header, value)]) for value in values)
-        for *path, key in PLACES:
+        for name, (*path, key) in itertools.product(("echo", None), PLACES):
             for value in VALUES:
-                place, headers = message, _ = request("echo", version)
+                place, headers = message, _ = request(name, version)
                 for step in path:
-                    place = place[step]
+                    place = place.setdefault(step, {})
                 place.pop(key, None)
                 place |= {} if value is ABSENT else {key: copy.deepcopy(value)}
                 yield message, headers
@@ -79,14 +85,16 @@ def requests():
 async def test_the_direct_route_answers_as_the_sdk_does(alone, issuer):
     routed = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     draw = tool("draw", builtin={"function": "draw"}, parameters={"type": "object"})
+    odd = json.dumps({"type": "object", "properties": {"a": True, "c": {"const": None, "maximum": 2**70}}})
     tools = tool("echo"), draw, tool("routed", parameters=routed), tool("ask", approval={"by": "Caller"})
+    tools += (tool("odd", parameters=odd, returns=odd),)
     direct, plain, taken = await alone(*tools, wait=0), await alone(*tools, wait=0), []
     for gateway in (direct, plain):
         blocks = [{"type": "resource_link", "uri": "a:b", "name": "b", "title": None, "other": 1}]
         gateway.box.register(lambda blocks=blocks, **_: Content(None, "b", blocks), "draw")
-    judge, token = direct.app.mcp.is_plain_call, issuer.token()
-    direct.app.mcp.is_plain_call = lambda *given: taken.append(judge(*given)) or taken[-1]
-    plain.app.mcp.is_plain_call = lambda *_: False
+    judge, token = direct.app.mcp.is_plain, issuer.token()
+    direct.app.mcp.is_plain = lambda *given: taken.append(judge(*given)) or taken[-1]
+    plain.app.mcp.is_plain = lambda *_: False
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as session:
 
         async def answer(gateway, message, headers):

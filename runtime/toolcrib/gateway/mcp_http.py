@@ -1,4 +1,4 @@
-"""`/mcp`. A plain, valid `tools/call` takes a direct route; the SDK answers the rest, protocol errors too."""
+"""`/mcp`. A plain, valid `tools/call` or `tools/list` takes a direct route. The SDK answers the rest, errors too."""
 
 import functools
 from typing import Any
@@ -11,10 +11,11 @@ from mcp_types import (
     DEFAULT_NEGOTIATED_VERSION,
     SERVER_INFO_META_KEY,
     CallToolRequestParams,
+    PaginatedRequestParams,
 )
-from mcp_types.methods import validate_client_request
+from mcp_types.methods import serialize_server_result, validate_client_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.responses import Response
@@ -29,6 +30,7 @@ from toolcrib.gateway.visit import Visit
 from toolcrib.toolbox import Toolbox
 
 _ENVELOPE = {"jsonrpc", "id", "method", "params"}
+_DIRECT: dict[str, type[BaseModel]] = {"tools/call": CallToolRequestParams, "tools/list": PaginatedRequestParams}
 
 
 class McpHttp:
@@ -43,7 +45,9 @@ class McpHttp:
         legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
         if scope["method"] == "POST":
             message = _parsed(visit.body)
-            if len(visit.headers) == len(scope["headers"]) and self.is_plain_call(message, visit.headers, version):
+            if len(visit.headers) == len(scope["headers"]) and self.is_plain(message, visit.headers, version):
+                if message["method"] == "tools/list":
+                    return await self._list(visit, message, version, send)
                 return await self._call(visit, message, version, receive, send)
             if legacy and message.get("method") == "initialize":
                 send = mcp_sessions.opening(message, send)
@@ -54,13 +58,14 @@ class McpHttp:
             return await streams.response(mcp_sessions.notifications(self._streams, visit.who))(scope, receive, send)
         return await self.sdk.handle_request(scope, visit.replay(receive), send)
 
-    def is_plain_call(self, message: Json, headers: dict[str, str], version: str) -> bool:
+    def is_plain(self, message: Json, headers: dict[str, str], version: str) -> bool:
         if not (
-            message.keys() == _ENVELOPE
-            and message["method"] == "tools/call"
-            and message["jsonrpc"] == "2.0"
-            and type(message["id"]) in (int, str)
-            and type(params := message["params"]) is dict
+            message.keys() <= _ENVELOPE
+            and type(method := message.get("method")) is str
+            and method in _DIRECT
+            and message.get("jsonrpc") == "2.0"
+            and type(message.get("id")) in (int, str)
+            and type(params := message.get("params", {})) is dict
             and headers.get("content-type", "").partition(";")[0] == "application/json"
             and _accepts(headers.get("accept", ""))[0]
         ):
@@ -69,13 +74,19 @@ class McpHttp:
         if not legacy and type(classify_inbound_request(message, headers=headers)) is not InboundModernRoute:
             return False
         try:
-            validate_client_request("tools/call", version, params)
-            CallToolRequestParams.model_validate(params, by_name=False)
+            validate_client_request(method, version, params)
+            _DIRECT[method].model_validate(params, by_name=False)
         except ValidationError:
             return False
         if "requestState" in params or "inputResponses" in params:
             return False
-        return legacy or not self._server.schema_with_headers(params["name"])
+        return legacy or method == "tools/list" or not self._server.schema_with_headers(params["name"])
+
+    async def _list(self, visit: Visit, message: Json, version: str, send: Send) -> None:
+        """The SDK would check and copy every schema twice, at each request."""
+        result = self._server.listing(visit.who)
+        result = serialize_server_result("tools/list", version, result | {"tools": []}) | {"tools": result["tools"]}
+        await _send_json(self._answer(message, result, version), send)
 
     async def _call(self, visit: Visit, message: Json, version: str, receive: Receive, send: Send) -> None:
         who: Identity = visit.who
@@ -87,20 +98,27 @@ class McpHttp:
             question = mcp_sessions.Question(self._box, self._streams, who, receive, send)
         with traced(meta, visit.headers):
             result = await self._server.calls.answer(who, params, version, forms, question.ask if question else None)
-        if not legacy:
-            result.setdefault("_meta", {})[SERVER_INFO_META_KEY] = self._stamp
-        answer = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        answer = self._answer(message, result, version)
         if question and question.asked:
             return await question.write(streams.frame("message", answer), more=False)
-        body = to_json(answer, inf_nan_mode="null")
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        return await send({"type": "http.response.body", "body": body})
+        return await _send_json(answer, send)
+
+    def _answer(self, message: Json, result: Json, version: str) -> Json:
+        if version not in HANDSHAKE_PROTOCOL_VERSIONS:
+            result.setdefault("_meta", {})[SERVER_INFO_META_KEY] = self._stamp
+        return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
+
+async def _send_json(answer: Json, send: Send) -> None:
+    body = to_json(answer, inf_nan_mode="null")
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
 
 
 def _parsed(body: bytes) -> Json:
     try:
-        message: Any = from_json(body)
+        message: Any = from_json(body, cache_strings="keys")
     except ValueError:
         return {}
     return message if type(message) is dict else {}

@@ -50,9 +50,12 @@ class McpServer(Server[Any]):
         same = kept["headers"]["map"] and all(other == schema for other in others)
         return schema if same and isinstance(schema, dict) else None
 
-    async def _list(self, context: Context, _: types.PaginatedRequestParams) -> Json:
-        tools = self._box.tools(self._identify(context).caller, "mcp")
+    def listing(self, who: Identity) -> Json:
+        tools = self._box.tools(who.caller, "mcp")
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+
+    async def _list(self, context: Context, _: types.PaginatedRequestParams) -> Json:
+        return self.listing(self._identify(context))
 
     async def _call(self, context: Context, _: types.CallToolRequestParams) -> Json:
         async def ask(_: str, question: Json) -> str | None:

@@ -68,6 +68,9 @@ class CallResult(Message):
     content: list[Json] | None
 
 
+_RESULT_FIELDS = {to_camel(field): field for field in CallResult.model_fields}
+
+
 class ToolList(Message):
     tools: list[Json]
 
@@ -176,7 +179,7 @@ def _route(operation: Operation) -> Route:
         except ToolcribError as error:
             raise Refusal(400, str(error)) from None
         if isinstance(answer, Result):
-            answer = {to_camel(field): getattr(answer, field) for field in CallResult.model_fields}
+            answer = {key: getattr(answer, field) for key, field in _RESULT_FIELDS.items()}
         return answer if isinstance(answer, Response) else json_response(answer)
 
     return Route(operation.path, endpoint, methods=[operation.method])

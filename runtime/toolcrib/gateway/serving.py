@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any, cast
 
 import prometheus_client
 import uvicorn
@@ -14,6 +15,7 @@ from mcp.server.stdio import stdio_server
 from mcp_types import NotificationParams
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
@@ -58,6 +60,37 @@ def _bound(address: str) -> socket.socket:
         raise ToolcribError(f"cannot listen on {address}: {error}") from None
 
 
+class _Gathering:
+    """A transport that sends all that one turn of the loop wrote at once. uvicorn writes a head and its body apart."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._loop = transport, asyncio.get_running_loop()
+        self._written: list[bytes] = []
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._written:
+            self._loop.call_soon(self._flush)
+        self._written.append(data)
+
+    def _flush(self) -> None:
+        written, self._written = self._written, []
+        if written and not self.is_closing():
+            self._transport.write(b"".join(written))
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+
+class _Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, _Gathering(transport)))
+
+
 class _Server(uvicorn.Server):
     def capture_signals(self) -> contextlib.nullcontext[None]:  # type: ignore[override]
         """uvicorn would raise the signal again, and end the process before the audit trail is flushed."""
@@ -71,6 +104,7 @@ async def listening(
     """Gives the URL. On leaving, requests that are under way have `drain` seconds to finish."""
     config = uvicorn.Config(
         app,
+        http=_Protocol,
         interface="asgi3",
         lifespan="off",
         ws="none",
