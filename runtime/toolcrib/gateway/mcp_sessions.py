@@ -28,14 +28,14 @@ _ANSWERED = "Answered"
 
 
 def opening(initialize: Json, send: Send) -> Send:
-    """Adds a session's id to the answer to `initialize`, for a client that has anything to remember."""
+    """Adds a session's id to the answer to `initialize`. Without one, the SDK's client never listens for changes."""
     params = initialize.get("params")
-    if not (isinstance(params, dict) and has_forms(params.get("capabilities"))):
-        return send
+    forms = isinstance(params, dict) and has_forms(params.get("capabilities"))
+    session = WITH_FORMS * forms + secrets.token_hex(16)
 
     async def with_id(message: Message) -> None:
         if message.get("status") == 200:
-            message["headers"] = [*message["headers"], (HEADER.encode(), (WITH_FORMS + secrets.token_hex(16)).encode())]
+            message["headers"] = [*message["headers"], (HEADER.encode(), session.encode())]
         await send(message)
 
     return with_id
