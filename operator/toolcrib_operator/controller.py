@@ -25,7 +25,7 @@ from toolcrib_operator.scope import Scope
 from toolcrib_operator.settings import Settings
 
 log = logging.getLogger("toolcrib.operator")
-WORKERS = 8
+WORKERS, SLOW_WORKERS = 8, 500
 # In the order in which their first jobs are queued: a ConfigMap is an orphan only once every Tool has had its say.
 WATCHED: dict[Kind, str] = {
     POLICY: "",
@@ -97,6 +97,7 @@ class Controller:
                     self._queue.add((served.reconcile_tool, resource))
         for _ in range(WORKERS):
             background.start(self._queue.work())
+        for _ in range(SLOW_WORKERS):
             background.start(self._slow.work())
         log.info("reconciling %s", ", ".join(self._settings.namespaces) or "every namespace")
 
@@ -142,6 +143,8 @@ def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True
+    settings.watching.chunk_size = 200
+    settings.queueing.idle_timeout = 0.01  # Each idle worker holds its object's last event.
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 310
     settings.watching.connect_timeout = 5

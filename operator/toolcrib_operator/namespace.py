@@ -6,7 +6,7 @@ from toolcrib.backends.mirror import Change, version_of
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.compile import Compiled
-from toolcrib.state.coverage import coverage
+from toolcrib.state.coverage import Index, coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
 from toolcrib_operator import tool_status
 from toolcrib_operator.approvals import Approvals
@@ -27,6 +27,7 @@ class Namespace:
         self._approvals, self._servers, self._pods = Approvals(scope), Servers(scope), Pods(scope)
         self._history, self._rollouts = History(scope), Rollouts(scope, self.tools)
         self._keyed, self._redis = False, bool(scope.fleet)
+        self._index: Index | None = None
 
     def on_change(self, kind: Kind, change: Change) -> None:
         name = change.latest["metadata"]["name"]
@@ -54,15 +55,16 @@ class Namespace:
             self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
 
     async def reconcile_tool(self, name: str) -> None:
-        tool = self._scope.get(TOOL, name)
+        tool = self.tools.wanted(name)
         if tool and name not in self.tools.states and _may_need_stable(tool):
             self.tools.restore(await self._history.recover(tool))
-        tool, before = self._scope.get(TOOL, name), self.tools.states.get(name)
+        tool, before = self.tools.wanted(name), self.tools.states.get(name)
         outcome = self.tools.decide(name)
         state = outcome.state
         if before and (state is None or state.name != before.name):
             self._release(before.name)
         if state is not before and _selectable(before) != _selectable(state):
+            self._index = None
             self._queue.add_after(0.2 + len(self.tools.states) / 1000, (self._recount, ""))
         if state:
             if not self._keyed and _has_sensitive(state):
@@ -115,7 +117,8 @@ class Namespace:
             if scope.get(POLICY, name) is not resource:
                 return  # It changed meanwhile, and is queued again.
             policy = self.policies.compiled[name]
-            selected, unknown = coverage(policy, self.tools.states.values())
+            self._index = self._index or Index(self.tools.states.values())
+            selected, unknown = coverage(policy, self._index)
             warnings = [("UnknownArgument", str(error)) for error in unknown[:20]]
             if not self._redis and any(rule.counter for rule in policy.rules):
                 warnings.append(("NoRedis", "Not every process has Redis, so some count their rate limits alone"))

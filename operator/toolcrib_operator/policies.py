@@ -23,6 +23,7 @@ class Policies:
         """These stay out of the state: Toolboxes watch them directly, so `enable` needs no operator either."""
         self._encoded: Json | None = None
         self._listed_at = 0.0
+        self._removals = self._cleared = 0
         self._lock = asyncio.Lock()
 
     def note(self, change: Change) -> bool:
@@ -32,6 +33,7 @@ class Policies:
         (self._stops.add if change.new and STOP_LABEL in labels_of(change.new) else self._stops.discard)(name)
         if change.new is None:
             self.compiled.pop(name, None)
+            self._removals += 1
         elif old and old.record == policy_record(change.new) and was_stop == (name in self._stops):
             return False
         else:
@@ -56,6 +58,10 @@ class Policies:
                 started = time.monotonic()
                 await self._catch_up()
                 self._listed_at = started
+            while (removals := self._removals) != self._cleared:
+                if await self._scope.cluster.terminating(CONFIG_MAP, self._scope.namespace):
+                    return  # Its policies may go before its tools do, and must hold until then.
+                self._cleared = removals
             if self._encoded is None:
                 records = [policy.record for name, policy in self.compiled.items() if name not in self._stops]
                 self._encoded, self.too_large = encode_policies(records)

@@ -40,7 +40,8 @@ class Servers:
     def note_server(self, change: Change) -> None:
         name = change.latest["metadata"]["name"]
         self._scope.queue.add((self.reconcile, name))
-        if (change.old and _source(change.old)) != (change.new and _source(change.new)):
+        old, new = (server and (_source(server), server["spec"].get("interval")) for server in change)
+        if old != new:
             self._scope.slow.add((self.look, name))
 
     def note_tool(self, change: Change) -> None:
@@ -75,34 +76,41 @@ class Servers:
         server, look = scope.get(SERVER, name), self._looks.get(name)
         if server is None or server["metadata"].get("deletionTimestamp"):
             return None  # The garbage collector deletes its Tools.
-        pins = server["status"].get("pins")
+        pinned = {key: server["status"][key] for key in ("pinned", "pins") if key in server["status"]}
         try:
             spec = ToolServerSpec.read(server["spec"], "spec")
         except SpecError as problem:
-            return await scope.report(SERVER, server, stalled("InvalidSpec", f"{problem}."), pins=pins)
+            return await scope.report(SERVER, server, stalled("InvalidSpec", f"{problem}."), **pinned)
         look = look if look and look.source == _source(server) else None
         owned = self._owned(server)
         plan = await asyncio.to_thread(adoption.plan, server, spec, look and look.offer, owned)
-        if plan.pins and not pins and not spec.accepted:  # What is trusted goes on record before it is served.
-            return await scope.write_status(SERVER, server, server["status"] | {"pins": plan.pins})
+        if look and look.offer and not pinned:  # What is trusted goes on record before it is served.
+            trusted = {"pinned": True, "pins": spec.accepted or plan.pins}
+            return await scope.write_status(SERVER, server, server["status"] | trusted)
+        refusal: object = None
         for gone in owned.keys() - plan.tools.keys():
             await scope.delete(TOOL, owned[gone])
         for upstream, tool in sorted(plan.tools.items(), key=lambda item: item[0] not in plan.held):
-            if reason := await self._keep(server, tool):
-                plan.skipped[upstream] = reason
+            try:
+                await self._keep(server, tool)
+            except SpecError as error:
+                plan.skipped[upstream] = error.cause
+                refusal = refusal or (error.path and error)
         if look:
             held = list(plan.shown_held()) if look.offer else server["status"].get("held")
             skipped = [{"name": _shown(key), "reason": _shown(why)} for key, why in plan.skipped.items()][:500]
             count = len(plan.tools.keys() - plan.held.keys() - plan.skipped.keys())
-            fields = {"tools": count, "held": held, "skipped": skipped, "pins": pins if spec.accepted else plan.pins}
-            await scope.report(SERVER, server, _conditions(name, look, plan, count), **fields)
+            fields = {"tools": count, "held": held, "skipped": skipped}
+            fields |= pinned | ({"pins": plan.pins} if look.offer and not spec.accepted else {})
+            conditions = stalled("InvalidSpec", f"{refusal}.") if refusal else _conditions(name, look, plan, count)
+            await scope.report(SERVER, server, conditions, **fields)
         return None
 
-    async def _keep(self, server: Json, tool: Json) -> str | None:
-        """Says why, if the Tool cannot be had."""
+    async def _keep(self, server: Json, tool: Json) -> None:
+        """Raises SpecError if the Tool cannot be had."""
         actual = self._scope.get(TOOL, tool["metadata"]["name"])
         if actual and not _owns(server, actual):
-            return f'the Tool "{tool["metadata"]["name"]}" exists, and is not this server\'s'
+            raise SpecError((), f'the Tool "{tool["metadata"]["name"]}" exists, and is not this server\'s')
         try:
             await self._scope.publish(TOOL, tool)
         except ClusterError as error:
@@ -111,8 +119,7 @@ class Servers:
             if actual:  # It must not go on serving without what the template now asks for.
                 with contextlib.suppress(ClusterError):
                     await self._scope.delete(TOOL, actual)
-            return str(error)
-        return None
+            raise SpecError(("spec", "template") if "metadata.labels" in str(error) else (), str(error)) from None
 
 
 def _upstream_name(tool: Json) -> str:

@@ -27,7 +27,7 @@ def required(state: ToolState) -> set[str]:
 
 def readiness(outcome: Compiled, policies: Set[str], *, redis: bool) -> list[Condition]:
     state = outcome.state
-    if outcome.reason == "ServerMissing":
+    if outcome.reason == "ServerMissing" and not state:
         return waiting(outcome.reason, f"{outcome.problem}.")
     if outcome.problem or state is None:
         meanwhile = f"Revision {state.releases[0].revision} keeps serving" if state else "Nothing is served"

@@ -57,9 +57,14 @@ class Tools:
             return []
         return [tool for tool, server in self._servers.items() if server == change.latest["metadata"]["name"]]
 
+    def wanted(self, name: str) -> Json | None:
+        """The Tool, unless it is gone or only a finalizer keeps it."""
+        tool = self._scope.get(TOOL, name)
+        return None if not tool or tool["metadata"].get("deletionTimestamp") else tool
+
     def decide(self, name: str) -> Compiled:
         """Never waits, so Tools get their names in the order in which they were queued: oldest first."""
-        resource = self._scope.get(TOOL, name)
+        resource = self.wanted(name)
         known, outcome = self._outcomes.pop(name, (None, Compiled(None, None)))
         self._servers.pop(name, None)
         endpoint = None

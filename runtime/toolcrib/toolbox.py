@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
@@ -137,6 +138,10 @@ class Toolbox:
             yield box
 
     async def aclose(self) -> None:
+        self.catalogue.close()
+        give_up = time.monotonic() + 5
+        while self._path.open_calls and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
         metrics.readers.discard(self._readings)
         await self._trials.flush()
         await self._audit.aclose()

@@ -85,7 +85,7 @@ async def test_a_sensitive_argument_cannot_be_edited_or_added(space, box, ask, a
     name = await ask(arguments=arguments, sensitive=["pin"])
     refused = await space.decide(name, "alice", arguments={"pin": "0000"}, check=False)
     assert "sensitive arguments cannot be edited" in refused.stderr
-    await space.decide(name, "alice", arguments='{"pin": "0000"}')
+    await space.decide(name, "alice", arguments='{"pin": "0000"}' if "pin" in arguments else {"pin": "***"})
     assert (await box.resume(name, CAROL, arguments=arguments)).reason == "invalid_edit" and not box.ran
 
 

@@ -104,6 +104,28 @@ async def test_the_documented_server_gets_its_secret_by_name(space, box, server,
     assert "PLANTED" not in (await space.kubectl("get", "toolcrib,cm,controllerrevisions", "-o", "yaml")).stdout
 
 
+async def test_an_upstream_that_began_empty_is_pinned_and_edits_to_its_tools_are_undone(
+    space, box, server, mcp_servers
+):
+    upstream = await mcp_servers([])
+    await space.put(server("up", upstream.url, interval="1h"))
+    upstream.tools = [defined(f"t{number}") for number in range(10)]
+    await space.edit("up", SERVER, interval="100ms")
+    await space.reason("up", "Held", SERVER)
+    await space.toolcrib("accept", "up")
+    await until(lambda: len(names(box)) == 10)
+    upstream.tools[0] = defined("t0", "Changed.")
+    await until(lambda: "up_t0" not in names(box))
+    await space.edit("up-t0", enabled=True, parameters={"type": "object"})
+    await space.edit("up", SERVER, include=["t0", "t1"])
+    await until(lambda: names(box) == ["up_t1"] and len(box.catalogue.snapshot.tools) == 2)
+    await space.edit("up", SERVER, template={"labels": {"a b": "c"}})
+    assert "spec.template" in await space.reason("up", "InvalidSpec", SERVER)
+    for template in ({"labels": {"team": "Data Platform"}}, {"healthCheck": {}}):
+        refused = SERVER.new({"name": "api"}, spec={"openapi": {"url": upstream.url}, "template": template})
+        assert "is invalid" in (await space.apply(refused, check=False)).stderr
+
+
 def planned(spec, offer, owned):
     resource = SERVER.new({"name": "api", "uid": "1"}, spec=spec)
     return adoption.plan(resource, ToolServerSpec.read(spec), offer, owned).tools

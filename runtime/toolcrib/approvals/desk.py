@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -43,6 +44,7 @@ class Desk:
     def __init__(self, store: Store, background: Background) -> None:
         self.store, self._background = store, background
         self._creating: Counter[str] = Counter()
+        self._asking: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def owned(self, name: str, caller: Caller) -> Json:
         await self.store.open()
@@ -63,6 +65,12 @@ class Desk:
         call = call | {"caller": record_of(caller), "requester": await self.store.open()}
         # Replicas derive the same name from the same call, so the API server lets only one create it.
         stem = f"{call['tool'][:40].rstrip('.-')}-{jsontext.digest(call, 10)}"
+        async with self._asking.setdefault(stem, asyncio.Lock()):
+            return await self._find_or_create(stem, call, caller, need, charge)
+
+    async def _find_or_create(
+        self, stem: str, call: Json, caller: Caller, need: Need, charge: Callable[[], Awaitable[None]]
+    ) -> str:
         names = (item["metadata"]["name"].rpartition("-") for item in self.all_of(caller))
         known = [int(serial) for start, _, serial in names if start == stem and serial.isdigit()]
         for serial in itertools.count(max(known, default=1)):

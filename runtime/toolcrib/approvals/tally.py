@@ -33,23 +33,23 @@ def ballots(approval: Json) -> list[Ballot]:
     """The best supported first, and of equals, an edit. The call as it was made is always among them."""
     spec = approval["spec"]
     barred = (spec["requester"], spec["caller"].get("user"))
-    votes: dict[str, list[str]] = {spec["arguments"]: []}
+    votes = {_approved(spec, spec["arguments"])[0]: Ballot(spec["arguments"], [], False)}
     for user, decision in sorted(spec.get("decisions", {}).items()):
         if decision["verdict"] == "Approve" and user not in barred:
-            votes.setdefault(_approved(spec, decision.get("arguments")), []).append(user)
-    every = [Ballot(arguments, users, arguments != spec["arguments"]) for arguments, users in votes.items()]
-    return sorted(every, key=lambda ballot: (-len(ballot.approvers), not ballot.edited))
+            key, text = _approved(spec, decision.get("arguments", spec["arguments"]))
+            votes.setdefault(key, Ballot(text, [], True)).approvers.append(user)
+    return sorted(votes.values(), key=lambda ballot: (-len(ballot.approvers), not ballot.edited))
 
 
-def _approved(spec: Json, edit: Any) -> str:
-    """One text for equal arguments. An edit may leave the masked ones out."""
-    if edit is None:
-        return str(spec["arguments"])
+def _approved(spec: Json, edit: Any) -> tuple[str, str]:
+    """A key that equal arguments share, and their text. An edit may leave the masked ones out."""
     try:
         withheld = jsontext.parse(spec["arguments"]).keys() & spec.get("sensitive", ())
-        return jsontext.canonical(dict.fromkeys(withheld, MASK) | read(edit))
+        arguments = dict.fromkeys(withheld, MASK) | read(edit)
+        return jsontext.canonical(arguments), jsontext.by_name(arguments)
     except (Halt, ValueError):
-        return edit if isinstance(edit, str) else jsontext.dump(edit)
+        text = edit if isinstance(edit, str) else jsontext.dump(edit)
+        return text, text
 
 
 def standing(approval: Json) -> Json:

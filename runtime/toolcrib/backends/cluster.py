@@ -189,6 +189,16 @@ class Cluster:
                     raise ClusterError(event["object"].get("code", 500), event["object"].get("message", ""))
                 yield event["type"], slim(event["object"])
 
+    async def terminating(self, kind: Kind, namespace: str | None = None) -> bool:
+        """Whether the namespace is being deleted. A dry run tells those who may create `kind` but not read that."""
+        try:
+            await self.create(kind, kind.new({"generateName": "toolcrib-probe-"}), namespace, dryRun="All")
+        except ClusterError as error:
+            if error.passing:
+                raise
+            return error.code == 404 or "being terminated" in str(error)
+        return False
+
     async def username(self) -> str:
         """Who the API server takes this client to be."""
         if self._username is None:

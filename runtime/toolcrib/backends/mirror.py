@@ -78,6 +78,7 @@ class Mirror:
         """Notes one's own deletion of `resource`, ahead of the event."""
         if self.objects.get(key_of(resource)) is resource:
             del self.objects[key_of(resource)]
+            self._on_change([Change(resource, None)])
 
     async def load(self) -> bool:
         """Takes the server's word for all but what changed during the list, so an etcd restore is followed."""

@@ -12,7 +12,7 @@ from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.snapshot import Snapshot, Tool, Version
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.core.masking import masked
+from toolcrib.core.masking import leaves, masked
 from toolcrib.core.result import Halt, denied, unavailable
 from toolcrib.executors.outbound import Outbound
 from toolcrib.rules.condition import Outcome, caller_facts
@@ -77,7 +77,7 @@ class Call:
             tool, version, access = self._look_up()
             self.arguments = shown = version.parameters.accept(self.sent, self.sensitive)
             if self.sensitive:
-                self.secrets += [shown[name] for name in self.sensitive & shown.keys()]
+                self.secrets += leaves([shown[name] for name in self.sensitive & shown.keys()])
                 shown = masked(shown, self.sensitive)
             self.shown = to_json(shown)
             if not self.verdict.open:

@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 
-from toolcrib.calls.snapshot import Snapshot, Tool, Version
+from toolcrib.calls.snapshot import Policies, Snapshot, Tool, Version
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.result import denied, unavailable
 from toolcrib.executors.base import Executor
 from toolcrib.formats import names
-from toolcrib.rules.decide import Access, Verdict
+from toolcrib.rules.decide import Access, Bar, Verdict
+
+_CLOSED = Bar("unavailable", "closed", "cannot be called here: the Toolbox is closing.")
 
 
 class Catalogue:
@@ -27,8 +30,13 @@ class Catalogue:
         self._aliased: Snapshot | None = None
 
     def swap(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.touch()
+        if self.snapshot.policies.bar is not _CLOSED:
+            self.snapshot = snapshot
+            self.touch()
+
+    def close(self) -> None:
+        """No call starts after this, and those that wait for an approval are answered."""
+        self.swap(dataclasses.replace(self.snapshot, policies=Policies(bar=_CLOSED)))
 
     def touch(self) -> None:
         """Announces that some caller's list may have changed."""

@@ -15,7 +15,7 @@ from toolcrib.schemas.arguments import read
 
 async def as_stored(store: Store, arguments: Json, sensitive: frozenset[str]) -> Json:
     """The fields of an approval that say what the arguments are. A keyed digest stands for the sensitive ones."""
-    fields: Json = {"arguments": jsontext.canonical(masked(arguments, sensitive))}
+    fields: Json = {"arguments": jsontext.by_name(masked(arguments, sensitive))}
     if sensitive:
         digest = hmac.digest(await store.key(), jsontext.canonical(arguments).encode(), "sha256")
         fields |= {"sensitive": sorted(sensitive), "digest": digest.hex()}
@@ -31,7 +31,8 @@ async def bind(store: Store, call: Call, spec: Json) -> None:
         call.withheld = {}
         return
     arguments = call.normalise({name: stored[name] for name in stored.keys() - sensitive} | read(call.sent))
-    if not (await as_stored(store, arguments, sensitive)).items() <= spec.items():
+    same = jsontext.canonical(masked(arguments, sensitive)) == jsontext.canonical(stored)
+    if not same or (await as_stored(store, arguments, sensitive)).get("digest") != spec.get("digest"):
         again = f" Send the same {', '.join(sorted(sensitive))} again, in `arguments`." if sensitive else ""
         raise Halt("invalid", "arguments_differ", f"These are not the arguments that approval was asked for.{again}")
     call.withheld = {name: arguments[name] for name in sensitive & arguments.keys()}
@@ -67,7 +68,10 @@ async def _admit(call: Call, ballot: Ballot) -> Need | None:
     call.approvers, call.edited = ballot.approvers, ballot.edited
     try:
         arguments = read(ballot.arguments)
-        if ballot.edited and any(arguments.get(name, MASK) != MASK for name in call.sensitive):
+        touched = (
+            name for name in call.sensitive & arguments.keys() if name not in call.withheld or arguments[name] != MASK
+        )
+        if ballot.edited and any(touched):
             raise denied("invalid_edit", "An approver tried to edit a sensitive argument, so the call did not run.")
         call.sent = arguments | call.withheld
         await call.admit()

@@ -10,7 +10,8 @@ from typing import Any
 class Deadlines:
     def __init__(self) -> None:
         self._running: dict[object, tuple[float, asyncio.Task[Any]]] = {}
-        self._late: dict[object, asyncio.Task[Any]] = {}
+        self._late: dict[object, list[int]] = {}
+        """The task's count of cancellations before each of ours."""
         self.loop = asyncio.get_running_loop()
         self._next = math.inf
         self._timer: asyncio.TimerHandle | None = None
@@ -22,12 +23,15 @@ class Deadlines:
         if due < self._next:
             self._arm(due)
 
-    def stop(self, call: object) -> bool:
-        """Says whether the call was cancelled for being late."""
-        if self._running.pop(call, None):
-            return False
-        self._late.pop(call).uncancel()
-        return True
+    def stop(self, call: object) -> int | None:
+        """For a call that was late, its task's count of cancellations then, which a failed TaskGroup leaves raised."""
+        _, task = self._running.pop(call)
+        if call not in self._late:
+            return None
+        counts = self._late.pop(call)
+        for _ in counts:
+            task.uncancel()
+        return counts[0]
 
     def _arm(self, due: float) -> None:
         if self._timer:
@@ -37,8 +41,10 @@ class Deadlines:
 
     def _expire(self) -> None:
         now, self._next = monotonic(), math.inf
-        for call in [call for call, (due, _) in self._running.items() if due <= now]:
-            self._late[call] = self._running.pop(call)[1]
-            self._late[call].cancel()
+        for call, (due, task) in self._running.items():
+            if due <= now:
+                self._running[call] = now + 1, task  # A tool that ignores it is cancelled again.
+                self._late.setdefault(call, []).append(task.cancelling())
+                task.cancel()
         if self._running:
             self._arm(min(due for due, _ in self._running.values()))

@@ -29,7 +29,7 @@ class CallPath:
     def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls, audit: Audit, trials: Trials) -> None:
         self._trials = trials
         self._turns, self._rates, self._paused, self._audit = turns, rates, paused, audit
-        self._calls = 0
+        self._calls = self.open_calls = 0
 
     async def run(self, call: Call, wait: float) -> Result:
         self._calls += 1
@@ -58,6 +58,7 @@ class CallPath:
                 call.trace_id = tracing.trace_id(span)
                 return await self.conclude(call, work, span)
         started = perf_counter()
+        self.open_calls += 1
         try:
             result = await work
         except Halt as halt:
@@ -69,12 +70,15 @@ class CallPath:
             self._record(call, Result("error", "cancelled", "The host gave up on the call."), started, span)
             raise
         if result.status != "ok":
-            result.text = jsontext.encodable(jsontext.clip(scrub(result.text, call.secrets), _MAX_FAILURE_TEXT))
+            # Toolcrib's own words are not searched: masking a "1" in them would give the value away.
+            text = scrub(result.text, call.secrets) if call.ran else result.text
+            result.text = jsontext.encodable(jsontext.clip(text, _MAX_FAILURE_TEXT))
         self._record(call, result, started, span)
         return result
 
     def _record(self, call: Call, result: Result, started: float, span: Span | None) -> None:
         seconds = perf_counter() - started
+        self.open_calls -= 1
         result.approval = call.approval
         result.revision = call.version.revision if call.version else None
         metrics.count(call.name if call.tool or call.approval else "", result.status, result.reason, seconds)

@@ -15,11 +15,14 @@ from toolcrib.calls.turns import Turns
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import masked
 from toolcrib.core.result import Halt, Result, denied
-from toolcrib.resources.approval import OPEN
+from toolcrib.resources.approval import OPEN, Phase
 from toolcrib.rules.decide import Need
 
 _GRACE_SECONDS = 10
+_PHASES: dict[str, Phase] = {"ok": "Succeeded", "error": "Failed", "timeout": "Unknown"}
+"""With any other status, the tool did not act."""
 
 
 class PausedCalls:
@@ -37,7 +40,8 @@ class PausedCalls:
     async def resume(self, call: Call, name: str, wait: float, confirmed: bool | None = None) -> Result:
         spec = (await self._desk.owned(name, call.caller))["spec"]
         call.approval, call.name = name, spec["name"]
-        call.shown = to_json(jsontext.parse(spec["arguments"]))
+        tool = call.catalogue.snapshot.tools.get(call.name)
+        call.shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
         if confirmed is False:
             await self._desk.close(name, "Denied", "The user declined it", collected=True)
         return await self._follow(call, wait, confirmed=confirmed is True)
@@ -130,8 +134,8 @@ class PausedCalls:
         except asyncio.CancelledError:
             await self._desk.finish(claimed, "Unknown", "The agent gave up on the call while it was running")
             raise
-        phase = "Succeeded" if result.status == "ok" else "Failed"
-        await self._desk.finish(claimed, phase, f"The result was {result.status} ({result.reason})")  # type: ignore[arg-type]
+        phase = _PHASES.get(result.status, "Cancelled")
+        await self._desk.finish(claimed, phase, f"The result was {result.status} ({result.reason})")
         if call.edited and call.shown:
             note = f"An approver changed the arguments to {call.shown.decode()}."
             result.text = f"{note}\n{result.text}"

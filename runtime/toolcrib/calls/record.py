@@ -23,7 +23,7 @@ def audit_record(call: Call, result: Result, seconds: float) -> bytes:
     text = result.text
     if call.sensitive and call.ran:
         text = MASK  # The tool may give a sensitive value back in a form that no search would find.
-    elif call.secrets:
+    elif call.secrets and call.ran:
         text = scrub(text, call.secrets)
     began, micros = divmod(int((time.time() - seconds) * 1e6), 1_000_000)
     head = _head(call.name[:253], result.revision, result.status, result.reason, call.rule, call.caller)

@@ -85,8 +85,7 @@ class Policies:
     def access(self, tool: Tool) -> Access:
         if tool.access_under is None or tool.access_under[0] is not self:
             selecting = tuple(
-                tuple(policy for policy in self.all if policy.selects(face.name, face.group, face.labels))
-                for face in tool.faces
+                tuple(policy for policy in self.all if policy.selects(face, tool.state.resource)) for face in tool.faces
             )
             key = tool.restrictions, selecting
             if key not in self._accesses:

@@ -30,7 +30,7 @@ async def history(
     async with Cluster(kubeconfig, context, namespace) as cluster:
         known = await revisions.revisions(cluster, await tools.find_tool(cluster, name))
     if form != "table":
-        return output.data([each._asdict() for each in known], form)
+        return output.data([{k: v for k, v in each._asdict().items() if k != "release"} for each in known], form)
     rows = (each._asdict() | {"version": each.content.get("version")} for each in known)
     return output.table(rows, ("revision", "version", "created", "role"))
 
@@ -60,16 +60,16 @@ async def diff(
     return output.say(revisions.diff(before, new or "spec", after))
 
 
-async def _change(cluster: "Cluster", tool: Any, spec: Any, done: str, *, only_print: bool, force: bool) -> None:
+async def _change(cluster: "Cluster", tool: Any, changed: Any, done: str, *, only_print: bool, force: bool) -> None:
     from toolcrib.operations import revisions
 
     manager = revisions.manager(tool)
     if only_print or (manager and not force):
-        output.data(revisions.manifest(tool, spec), "yaml")
+        output.data(revisions.manifest(changed), "yaml")
         if not only_print:
             raise ToolcribError(f"{manager} manages this Tool and would undo the change. Commit the above, or --force")
         return
-    await revisions.write(cluster, tool, spec)
+    await revisions.write(cluster, tool, changed)
     output.say(done)
 
 
@@ -87,9 +87,9 @@ async def promote(
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         tool = await tools.find_tool(cluster, name)
-        spec = revisions.promoted(tool)
+        changed = revisions.promoted(tool)
         done = f"Promoted revision {tool['status']['canary']['revision']}."
-        await _change(cluster, tool, spec, done, only_print=only_print, force=force)
+        await _change(cluster, tool, changed, done, only_print=only_print, force=force)
 
 
 async def rollback(
@@ -101,7 +101,7 @@ async def rollback(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Give everyone an earlier revision of a Tool, under its present restrictions."""
+    """Give everyone an earlier revision of a Tool. No restriction is lifted."""
     from toolcrib.backends.cluster import Cluster
     from toolcrib.operations import revisions, tools
 
@@ -110,4 +110,4 @@ async def rollback(
         known = await revisions.revisions(cluster, tool)
         target = revisions.pick(known, revision) if revision else revisions.fallback(known, tool)
         done = f"Rolled back to revision {target.revision}."
-        await _change(cluster, tool, revisions.restored(tool, target), done, only_print=only_print, force=force)
+        await _change(cluster, tool, revisions.restored(tool, target, known), done, only_print=only_print, force=force)

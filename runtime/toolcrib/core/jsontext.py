@@ -53,6 +53,11 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
+def by_name(arguments: Json) -> str:
+    """Arguments in the order of their names. Within each, keys keep their order, which may mean something."""
+    return json.dumps(dict(sorted(arguments.items())), separators=(",", ":"), ensure_ascii=False)
+
+
 def digest(value: Any, length: int = 16) -> str:
     return hashlib.sha256(canonical(value).encode(errors="replace")).hexdigest()[:length]
 

@@ -17,16 +17,19 @@ def masked(arguments: dict[str, Any], sensitive: Collection[str]) -> dict[str, A
 
 def scrub(text: str, values: Iterable[Any]) -> str:
     """Masks each value in `text`, as written and as JSON, Python and URLs spell it."""
-    spellings = {spelling for leaf in _leaves(list(values)) for spelling in _spellings(leaf)}
+    distinct = set(leaves(list(values)))
+    if len(distinct) > 1000 or len(distinct) * len(text) > 2**25:  # Searching would hold up the event loop.
+        return MASK
+    spellings = {spelling for leaf in distinct for spelling in _spellings(leaf)}
     for spelling in sorted(spellings - {""}, key=len, reverse=True):
         text = text.replace(spelling, MASK)
     return text
 
 
-def _leaves(value: Any) -> Iterator[str]:
+def leaves(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(child)
+            yield from leaves(child)
     elif value is not None and not isinstance(value, bool):
         yield str(value)
 

@@ -31,8 +31,7 @@ class HttpTools:
         url, from_arguments, body = request.build(http, job.arguments)
         headers = CIMultiDict(from_arguments | tracing.carrier())
         headers.update(await header_values(http.headers, self._secrets, job.secrets))
-        job.proceed()
-        async with self._outbound.request(http.method, url, headers=headers, data=body) as response:
+        async with self._outbound.request(http.method, url, job.proceed, headers=headers, data=body) as response:
             text = text_of(response, await read_capped(response, job.max_output))
         if response.status >= 300:
             advice = "It may work later." if response.status in (429, 502, 503, 504) else "Do not retry it as is."

@@ -89,10 +89,9 @@ class McpClient:
             session = opening.result() if opening.done() else await asyncio.shield(opening)
             if isinstance(session, str):
                 raise unavailable("upstream", session)
-            proceed()
             id = next(self._ids)
             try:
-                answer = await session.ask(id, method, params, limit, schema)
+                answer = await session.ask(id, method, params, limit, schema, proceed)
             except asyncio.CancelledError:
                 if not session.stateless:  # Without sessions, closing the connection is the notice.
                     self._notify(session.tell, {"method": "notifications/cancelled", "params": {"requestId": id}})

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -77,7 +77,15 @@ class Session:
         merged = {name.lower(): value for name, value in headers.items()} | own
         self._headers = {name: value for name, value in merged.items() if value is not None}
 
-    async def ask(self, id: int, method: str, params: Json, limit: int, schema: Any = None) -> Answer:
+    async def ask(
+        self,
+        id: int,
+        method: str,
+        params: Json,
+        limit: int,
+        schema: Any = None,
+        proceed: Callable[[], None] | None = None,
+    ) -> Answer:
         """`limit` bounds each message that comes back. `schema` is that of a call's arguments."""
         headers = self._headers
         if self.stateless:
@@ -87,7 +95,7 @@ class Session:
                 headers = dict(_mirrored(schema, params["arguments"])) | headers
                 headers["mcp-name"] = _header_value(params["name"])
         body = to_json({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
-        async with self._outbound.request("POST", self._url, headers=headers, data=body) as response:
+        async with self._outbound.request("POST", self._url, proceed, headers=headers, data=body) as response:
             if response.status < 300 and response.content_type == "text/event-stream":
                 return await self._from_stream(response, id, limit)
             if response.status >= 300:

@@ -3,10 +3,12 @@
 import contextlib
 import ipaddress
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
 from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from toolcrib.backends.secrets import Secrets
@@ -34,19 +36,38 @@ def _guarded_socket(info: aiohttp.AddrInfoType) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
+_proceed: ContextVar[Callable[[], None] | None] = ContextVar("toolcrib_proceed", default=None)
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        """Connecting can take long, and the tool may be stopped meanwhile."""
+        connection = await super().connect(*arguments, **options)
+        try:
+            if proceed := _proceed.get():
+                proceed()
+        except Halt:
+            connection.release()
+            raise
+        return connection
+
+
 class Outbound:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
 
     @contextlib.asynccontextmanager
-    async def request(self, method: str, url: URL, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Follows redirects within the origin only, never sends twice, and raises only Halt."""
+    async def request(
+        self, method: str, url: URL, proceed: Callable[[], None] | None = None, /, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Asks `proceed` once connected. Follows redirects within the origin, never sends twice, raises only Halt."""
         sent = False
 
         async def hop(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
             nonlocal sent
             if _origin(request.url) != _origin(url):
                 raise failed("redirect", "The upstream redirected to another host, which is refused.")
+            asking = _proceed.set(None if sent else proceed)
             try:
                 response = await send(request)
             except aiohttp.ClientConnectorError as error:
@@ -55,6 +76,8 @@ class Outbound:
                 raise failed("upstream", why) if sent else unavailable("upstream", why) from None
             except aiohttp.ClientError as error:  # Left as it is, aiohttp would send the request again.
                 raise _broke(error) from None
+            finally:
+                _proceed.reset(asking)
             sent = True
             return response
 
@@ -67,7 +90,7 @@ class Outbound:
     def _pool(self) -> aiohttp.ClientSession:
         if self._session is None:
             # Idle connections go before the 5 s at which common servers drop them under a request.
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4, socket_factory=_guarded_socket)
+            connector = _Connector(limit=0, keepalive_timeout=4, socket_factory=_guarded_socket)
             self._session = aiohttp.ClientSession(
                 connector=connector,
                 cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookies must not ride on another's call.

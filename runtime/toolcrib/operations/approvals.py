@@ -151,8 +151,8 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
         original = read(spec["arguments"])
         withheld = dict.fromkeys(original.keys() & spec.get("sensitive", ()), MASK)
         arguments = withheld | read(text)
-        edit = jsontext.canonical(arguments)
-        if edit == jsontext.canonical(original):
+        edit = jsontext.by_name(arguments)
+        if jsontext.canonical(arguments) == jsontext.canonical(original):
             return None
         if len(edit.encode()) > MAX_SPEC_BYTES:
             raise ToolcribError(f"the edit is over the limit of {MAX_SPEC_BYTES // 1024} KiB")

@@ -7,7 +7,6 @@ from toolcrib.calls.catalogue import Catalogue
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.core.masking import scrub
 from toolcrib.core.result import Halt
 from toolcrib.executors.base import Job
 from toolcrib.rules.decide import Verdict
@@ -73,12 +72,12 @@ async def explain(call: Call) -> Json:
     policies = call.catalogue.snapshot.policies.access(call.tool).policies if call.tool else []
     rules = [
         {"rule": rule.id, "action": rule.action, "when": rule.spec.opa.url if rule.spec.opa else rule.spec.when}
-        | {"outcome": scrub(_outcome(call, policy, rule), call.secrets) + ("" if rule.enforced else " (DryRun)")}
+        | {"outcome": _outcome(call, policy, rule) + ("" if rule.enforced else " (DryRun)")}
         for policy in policies
         for rule in policy.rules
     ]
     about = {"revision": call.version and call.version.revision, "arguments": call.shown and jsontext.parse(call.shown)}
-    return decision | {"text": scrub(decision["text"], call.secrets), "rule": call.rule, "rules": rules} | about
+    return decision | {"rule": call.rule, "rules": rules} | about
 
 
 def _outcome(call: Call, policy: Policy, rule: BoundRule) -> str:

@@ -1,8 +1,6 @@
 """Checks files for all that the API server or the operator would refuse, and for likely mistakes."""
 
 import functools
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,10 +14,9 @@ from toolcrib.resources import manifests
 from toolcrib.resources.base import API_VERSION
 from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
-from toolcrib.resources.policy import ToolSelector
-from toolcrib.state.coverage import coverage
+from toolcrib.state.coverage import Index, coverage
 from toolcrib.state.files import Folder, compile_files
-from toolcrib.state.format import ToolState, encode_policies
+from toolcrib.state.format import encode_policies
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -92,33 +89,6 @@ def _refusal(manifest: Manifest) -> SpecError | None:
     return None
 
 
-class _Index:
-    """Spares holding every policy against every tool."""
-
-    def __init__(self, states: list[ToolState]) -> None:
-        self._all = states
-        self._by: defaultdict[tuple[str | None, ...], list[ToolState]] = defaultdict(list)
-        for state in states:
-            face = state.faces[0]
-            self._by["group", face.group].append(state)
-            for label in face.labels.items():
-                self._by["label", *label].append(state)
-            for end in range(len(face.name) + 1):
-                self._by["prefix", face.name[:end]].append(state)
-
-    def candidates(self, selector: ToolSelector | None) -> list[ToolState]:
-        """At least the tools that it selects, some perhaps twice."""
-        if selector is None:
-            return self._all
-        clauses: list[Sequence[tuple[str, ...]]] = [
-            [("prefix", re.split(r"[*?[]", name)[0]) for name in selector.names or ()],
-            [("group", group) for group in selector.groups or ()],
-            *([("label", *label)] for label in (selector.match_labels or {}).items()),
-        ]
-        found = ([state for key in keys for state in self._by[key]] for keys in clauses if keys)
-        return min([self._all, *found], key=len)
-
-
 def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
     """References between tools and policies that lead nowhere in these files."""
     defined = [key for peer in peers for key in peer.seen]
@@ -131,9 +101,9 @@ def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest,
     states = [state for peer in peers for state, _ in peer.tools.values()]
     if len(states) < sum(kind == TOOL.name for kind, _ in defined):
         return  # A faulty Tool may be the one that a policy is about.
-    tools = _Index(states)
+    tools = Index(states)
     for policy, manifest in folder.policies.values():
-        selected, unknown = coverage(policy, tools.candidates(policy.tools))
+        selected, unknown = coverage(policy, tools)
         if not selected:
             yield manifest, SpecError(("spec", "tools"), "selects no Tool in these files")
         else:

@@ -10,6 +10,8 @@ from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import REVISION, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL
 from toolcrib.state import history
+from toolcrib.state.compile import compile_tool, face_of
+from toolcrib.state.format import Release
 
 _ROLES = {"canary": "canary", "rolledBack": "rolled back"}
 _MANAGERS = {
@@ -35,6 +37,7 @@ class Revision(NamedTuple):
     was_stable: bool
     created: str
     content: Json
+    release: Release
 
 
 async def revisions(cluster: Cluster, tool: Json) -> list[Revision]:
@@ -46,7 +49,11 @@ async def revisions(cluster: Cluster, tool: Json) -> list[Revision]:
         revision = entry["revision"]
         if kept := await cluster.get(REVISION, history.revision_name(tool, revision)):
             created, content = kept["metadata"]["creationTimestamp"], history.content_of(kept)
-            found.append(Revision(revision, roles.get(revision, ""), "wasStable" in entry, created, content))
+            found.append(
+                Revision(
+                    revision, roles.get(revision, ""), "wasStable" in entry, created, content, history.release_of(kept)
+                )
+            )
     return found
 
 
@@ -76,10 +83,30 @@ def diff(old: Revision, name: str, new: Json) -> str:
     return "\n".join(difflib.unified_diff(before, after, old.revision, name, lineterm="")) or "There is no difference."
 
 
-def restored(tool: Json, target: Revision) -> Json:
-    """A spec with the target's content, for everyone at once, under today's restrictions."""
+def restored(tool: Json, target: Revision, known: list[Revision]) -> Json:
+    """The Tool with the target's content, for everyone at once, and with no restriction lifted that either had."""
     spec = {key: value for key, value in tool["spec"].items() if key not in history.written(tool)} | target.content
-    return _for_everyone(spec) if "rollout" in spec and target.role != "stable" else spec
+    stable = next((each.release.face for each in known if each.role == "stable"), face_of(tool))
+    faces = face_of(tool), stable, target.release.face
+    asks = [face.approval for face in faces if face.approval]
+    strictest = max(asks, key=lambda ask: (ask.by == "Approver", ask.count), default=None)
+    health = target.release.face.health_check
+    terms = {
+        "approval": strictest and strictest.wire(),
+        "requiredPermissions": sorted({name for face in faces for name in face.required_permissions}) or None,
+        "requiredPolicies": sorted({name for face in faces for name in face.required_policies}) or None,
+        "sensitive": sorted({name for face in faces for name in face.sensitive} & target.release.argument_names)
+        or None,
+        "healthCheck": health and health.wire(),
+        "group": stable.group or spec.get("group"),
+        "enabled": spec.get("enabled") if stable.enabled else False,
+    }
+    spec = {key: value for key, value in (spec | terms).items() if value is not None}
+    spec = _for_everyone(spec) if "rollout" in spec and target.role != "stable" else spec
+    changed = tool | {"metadata": tool["metadata"] | {"labels": labels_of(tool) | stable.labels}, "spec": spec}
+    if problem := compile_tool(changed, endpoint=target.release.endpoint).problem:
+        raise ToolcribError(f"revision {target.revision} cannot be restored: {problem}")
+    return changed
 
 
 def promoted(tool: Json) -> Json:
@@ -88,7 +115,7 @@ def promoted(tool: Json) -> Json:
         raise ToolcribError(f"that revision was rolled back: {status['rolledBack']['message']}. Change its content")
     if "canary" not in status or status["observedGeneration"] != tool["metadata"]["generation"]:
         raise ToolcribError(f'the Tool "{tool["metadata"]["name"]}" has no canary of its present spec')
-    return _for_everyone(tool["spec"])
+    return tool | {"spec": _for_everyone(tool["spec"])}
 
 
 def _for_everyone(spec: Json) -> Json:
@@ -107,20 +134,22 @@ def manager(tool: Json) -> str | None:
     return next((name for key in keys for prefix, name in _MANAGERS.items() if key.startswith(prefix)), None)
 
 
-def manifest(tool: Json, spec: Json) -> Json:
+def manifest(tool: Json) -> Json:
     metadata = {"name": tool["metadata"]["name"], "namespace": tool["metadata"]["namespace"]}
     for field in ("labels", "annotations"):
         if kept := {key: value for key, value in tool["metadata"].get(field, {}).items() if not _tracks(key)}:
             metadata[field] = kept
-    return TOOL.new(metadata, spec=spec)
+    return TOOL.new(metadata, spec=tool["spec"])
 
 
-async def write(cluster: Cluster, tool: Json, spec: Json) -> None:
+async def write(cluster: Cluster, tool: Json, changed: Json) -> None:
     """A change of status meanwhile is no obstacle. A change of spec is."""
     now: Json | None = tool
     while now and now["spec"] == tool["spec"]:
         with ClusterError.ignoring(409):
-            await cluster.replace(TOOL, TOOL.new(now["metadata"], spec=spec))
+            await cluster.replace(
+                TOOL, TOOL.new(now["metadata"] | {"labels": labels_of(changed)}, spec=changed["spec"])
+            )
             return
         now = await cluster.get(TOOL, tool["metadata"]["name"])
     raise ToolcribError("the Tool has just been changed by someone else. Look again")

@@ -8,13 +8,13 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.operations.tools import find_tool, names_of
-from toolcrib.resources.base import GROUP, STOP_LABEL
+from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import POLICY, TOOL, labels_of
 from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import face_of
 from toolcrib.state.format import policy_record
 
-TARGET, BY, REASON = (f"{GROUP}/stop-{field}" for field in ("target", "by", "reason"))
+TARGET, BY, REASON = STOP_TARGET, f"{GROUP}/stop-by", f"{GROUP}/stop-reason"
 
 
 class Target(NamedTuple):
@@ -86,6 +86,6 @@ async def enable(cluster: Cluster, target: Target) -> tuple[list[str], list[str]
     remaining = []
     if tool:
         face = face_of(tool)
-        others = [stop for stop in others if stop.selects(face.name, face.group, face.labels)]
+        others = [stop for stop in others if stop.selects(face, tool["metadata"]["name"])]
         remaining = [] if face.enabled else ["spec.enabled is false in the Tool"]
     return [stop["metadata"]["name"] for stop in lifted], remaining + [f"{stop.name} still stands" for stop in others]

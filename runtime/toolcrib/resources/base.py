@@ -16,6 +16,7 @@ GROUP = "toolcrib.dev"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 STOP_LABEL = f"{GROUP}/stop"
+STOP_TARGET = f"{GROUP}/stop-target"
 SECRET_LABEL = f"{GROUP}/tool-secret"
 DIGEST_KEY = "toolcrib-digest-key"
 MAX_SPEC_BYTES = 200 * 1024

@@ -1,6 +1,6 @@
 """ToolServer: an MCP server or an OpenAPI document, and how its tools become Tools."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,8 @@ from toolcrib.resources.http import Endpoint, Headers, KeyRef
 from toolcrib.resources.tool import Limits, Terms
 
 SERVER_LABEL = f"{GROUP}/server"
+_Label = Annotated[str, Field(pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$", max_length=63)]
+_HEALTH = "an API's template.healthCheck needs a url"
 _BASE_URL = "headers need a baseUrl, so that the document cannot say where they are sent"
 
 
@@ -36,7 +38,7 @@ class OpenApi(Model):
 
 
 class Template(Terms):
-    labels: dict[str, str] = Field(default={})
+    labels: dict[str, _Label] = Field(default={})
     """Labels that policies can select."""
     limits: Limits = Limits()
     """Bounds on each call."""
@@ -45,7 +47,10 @@ class Template(Terms):
 class ToolServerSpec(Model):
     """An upstream whose tools the operator keeps as Tools."""
 
-    model_config = guarded(exactly_one("mcp", "openapi"))
+    model_config = guarded(
+        exactly_one("mcp", "openapi"),
+        ("has(self.mcp) || !self.?template.?healthCheck.hasValue() || has(self.template.healthCheck.url)", _HEALTH),
+    )
 
     mcp: Endpoint | None = None
     """An MCP server, over Streamable HTTP."""
@@ -67,6 +72,8 @@ class ToolServerSpec(Model):
     @model_validator(mode="after")
     def _one_upstream(self) -> Self:
         require_one(self, "mcp", "openapi")
+        if self.openapi and self.template.health_check and not self.template.health_check.url:
+            raise ValueError(_HEALTH)
         return self
 
 
@@ -97,6 +104,8 @@ class ToolServerStatus(Status):
     """What waits to be accepted: as much of it as fits in 400 KiB."""
     skipped: list[Skipped] = Field(default=[])
     """What is selected but not supported: the first 500."""
+    pinned: bool = False
+    """Whether the upstream has been read once, even if it had nothing."""
     pins: dict[str, str] = Field(default={})
     """The digests first seen, which count while `spec.accepted` is omitted."""
 

@@ -121,6 +121,13 @@ class Controls(Terms):
     """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
 
 
+class Face(Controls):
+    """One spec's name, labels and restrictions: what policies see of a tool."""
+
+    name: str
+    labels: dict[str, str] = Field(default={})
+
+
 class Definition(Model):
     """What a revision is the hash of."""
 

@@ -5,6 +5,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.policy import Rule, ToolPolicySpec, ToolSelector
+from toolcrib.resources.tool import Face
 from toolcrib.rules.condition import Condition
 
 
@@ -28,6 +29,8 @@ class Policy:
     def __init__(self, record: Json) -> None:
         self.record = record
         self.name: str = record["name"]
+        self.stopped: str | None = record.get("stopped")
+        """The Tool that a stop is for. It stays stopped under whatever name a sync gives it."""
         self.problem: SpecError | None = None
         self.spec: ToolPolicySpec | None = None
         self.rules: list[BoundRule] = []
@@ -43,8 +46,8 @@ class Policy:
             if bound.when and bound.when.problem and not self.problem:
                 self.problem = SpecError(("spec", "rules", index, "when"), bound.when.problem)
 
-    def selects(self, name: str, group: str | None, labels: dict[str, str]) -> bool:
-        return self.tools is None or self.tools.selects(name, group, labels)
+    def selects(self, face: Face, resource: str) -> bool:
+        return self.tools is None or resource == self.stopped or self.tools.selects(face.name, face.group, face.labels)
 
     def rules_for(self, caller: Caller) -> list[BoundRule]:
         restricted, granted = self._covers(caller, in_doubt=True), self._covers(caller, in_doubt=False)

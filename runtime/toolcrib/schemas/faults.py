@@ -159,7 +159,7 @@ def _line(fault: Fault, root: str, sensitive: Collection[str], quote: bool) -> s
         lacks = f", {_where(path[-1:])}" if problem == "missing" else ""
         where = f"inside {_where(path[:1])}{lacks}" if path[1:] else where
     words = [problem] if problem else []
-    if value is not NONE and path and quote and not hidden:
+    if value is not NONE and path and quote and not hidden and not (sensitive and type(value) in (dict, list)):
         words.insert(0, f"got {clip(dump(value), 80)}")
     elif value is not NONE and (path or not quote):
         words.insert(0, f"got {'a sensitive ' if hidden else ''}{KINDS[type(value)]}")

@@ -1,6 +1,7 @@
 """Keeps a catalogue current with one namespace's state ConfigMaps."""
 
 import asyncio
+import contextlib
 import dataclasses
 import logging
 import time
@@ -15,7 +16,7 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import STOP_LABEL
-from toolcrib.resources.kinds import CONFIG_MAP, POLICY, labels_of
+from toolcrib.resources.kinds import CONFIG_MAP, LEASE, POLICY, labels_of
 from toolcrib.rules.decide import Bar
 from toolcrib.rules.policy import Policy
 from toolcrib.state.format import (
@@ -34,6 +35,9 @@ log = logging.getLogger("toolcrib")
 class ClusterSource:
     def __init__(self, cluster: Cluster, secrets: WatchedSecrets, catalogue: Catalogue) -> None:
         self._secrets, self._catalogue = secrets, catalogue
+        self._cluster = cluster
+        self._lifting: dict[str, Json] = {}
+        """Stops that are deleted, and stand until it is clear that their namespace is not going too."""
         self._records: list[Json] | Unreadable | None = None
         # Stops do not pass through the operator, so that they work without it. They load before any tool does.
         self._stops = Mirror(cluster, POLICY, cluster.namespace, self._on_stops, labelSelector=STOP_LABEL)
@@ -41,7 +45,7 @@ class ClusterSource:
         self._mirrors = [self._stops, state]
 
     async def start(self, background: Background, patience: float) -> None:
-        give_up = asyncio.get_running_loop().time() + patience
+        self._background, give_up = background, asyncio.get_running_loop().time() + patience
         for mirror in self._mirrors:
             while True:
                 try:
@@ -65,8 +69,23 @@ class ClusterSource:
         return time.monotonic() - min(mirror.contact for mirror in self._mirrors)
 
     def _on_stops(self, changes: list[Change]) -> None:
-        if any((old and policy_record(old)) != (new and policy_record(new)) for old, new in changes):
-            self._catalogue.swap(dataclasses.replace(self._catalogue.snapshot, policies=self._policies()))
+        for stop in (old for old, new in changes if old and not new):
+            self._lifting[stop["metadata"]["uid"]] = stop
+            self._background.start(self._lift(stop))
+        if any(new and policy_record(new) != (old and policy_record(old)) for old, new in changes):
+            self._apply_stops()
+
+    def _apply_stops(self) -> None:
+        self._catalogue.swap(dataclasses.replace(self._catalogue.snapshot, policies=self._policies()))
+
+    async def _lift(self, stop: Json) -> None:
+        while True:
+            with contextlib.suppress(ClusterError):
+                if not await self._cluster.terminating(LEASE):
+                    await self._stops.compare()  # Fails if the answer came from our role's being deleted.
+                    self._lifting.pop(stop["metadata"]["uid"], None)
+                    return self._apply_stops()
+            await asyncio.sleep(1)
 
     def _on_state(self, changes: list[Change]) -> None:
         if not changes:
@@ -95,7 +114,10 @@ class ClusterSource:
         compiled = {policy.name: policy for policy in self._catalogue.snapshot.policies.all}
         return Policies(
             old if (old := compiled.get(record["name"])) and old.record == record else Policy(record)
-            for record in (*self._records, *map(policy_record, self._stops.objects.values()))
+            for record in (
+                *self._records,
+                *map(policy_record, (*self._lifting.values(), *self._stops.objects.values())),
+            )
         )
 
 

@@ -1,5 +1,6 @@
 """Which Tools a ToolServer should own, given what its upstream offers and what has been accepted. Pure."""
 
+import contextlib
 import difflib
 import json
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from toolcrib.core import jsontext
+from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
 from toolcrib.resources.base import GROUP
@@ -14,6 +16,7 @@ from toolcrib.resources.kinds import SERVER, TOOL
 from toolcrib.resources.policy import wildcards
 from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
 from toolcrib.resources.tool import default_name
+from toolcrib.schemas import check
 from toolcrib.schemas.walk import argument_names
 from toolcrib.state.compile import compile_tool
 
@@ -60,7 +63,9 @@ def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[st
     definitions = offer.definitions if offer else {name: _definition(tool) for name, tool in owned.items()}
     digests = {name: _digest(definition, spec) for name, definition in definitions.items()} if offer else served
     written_by_owner = spec.openapi and spec.openapi.config_map_key_ref
-    result = Plan(pins=digests if written_by_owner else server.get("status", {}).get("pins") or served or digests)
+    status = server.get("status", {})
+    first_seen = status.get("pins", {}) if status.get("pinned") else served or digests
+    result = Plan(pins=digests if written_by_owner else first_seen)
     accepted = spec.accepted or result.pins
     for name in sorted(definitions.keys() | (offer.skipped if offer else ())):
         if not included.match(name) or excluded.match(name):
@@ -94,7 +99,10 @@ def _as_spec(definition: Json) -> Json:
 def _definition(tool: Json) -> Json:
     spec = tool["spec"]
     definition = {key: spec[key] for key in ("description", "mcp") if key in spec}
-    definition |= {key: json.loads(spec[key]) for key in _SCHEMAS if key in spec}
+    definition["parameters"] = {}
+    for key in spec.keys() & _SCHEMAS:
+        with contextlib.suppress(SpecError):  # Someone may have edited the Tool.
+            definition[key] = check.checked(spec[key], ())
     if "http" in spec:
         definition["http"] = {key: value for key, value in spec["http"].items() if key != "headers"}
     return definition

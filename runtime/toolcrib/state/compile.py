@@ -9,11 +9,11 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import MAX_SPEC_BYTES, amount
 from toolcrib.resources.http import Endpoint, Http
 from toolcrib.resources.kinds import labels_of
-from toolcrib.resources.tool import Controls, Definition, HealthCheck, Rollout, ToolSpec, default_name
+from toolcrib.resources.tool import Controls, Definition, Face, HealthCheck, Rollout, ToolSpec, default_name
 from toolcrib.schemas.check import checked
 from toolcrib.schemas.signature import Signature
 from toolcrib.schemas.walk import argument_names
-from toolcrib.state.format import FORMAT, Canary, Face, Release, ToolState
+from toolcrib.state.format import FORMAT, Canary, Release, ToolState
 
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 _CONTROLS = {field.alias for field in Controls.model_fields.values()}
@@ -33,10 +33,10 @@ def server_of(resource: Json) -> str | None:
 
 
 def compile_tool(resource: Json, previous: ToolState | None = None, endpoint: Endpoint | None = None) -> Compiled:
-    """`endpoint` is that of the Tool's server. With its server gone, a Tool serves nothing."""
+    """`endpoint` is that of the Tool's server. A revision whose server is gone is not served."""
     if not endpoint and (server := server_of(resource)):
         missing = SpecError(("spec", "mcp", "server"), f'there is no ToolServer "{server}" with spec.mcp')
-        return Compiled(None, missing, "ServerMissing")
+        return Compiled(keep_last_good(resource, previous, without=server), missing, "ServerMissing")
     try:
         release = _release(resource, endpoint)
         if (verdict := rolled_back(resource)).get("revision") == release.revision:
@@ -63,10 +63,14 @@ def _rolled_out(resource: Json, release: Release, previous: ToolState | None) ->
     return _state(resource, stable=stable, canary=Canary(release=release, rollout=rollout, since=since))
 
 
-def keep_last_good(resource: Json, previous: ToolState | None) -> ToolState | None:
+def keep_last_good(resource: Json, previous: ToolState | None, without: str = "") -> ToolState | None:
     """What served before goes on serving, under the restrictions of the unusable spec as well."""
     stable, canary = (previous.stable, previous.canary) if previous else (None, None)
-    if canary and canary.release.revision == rolled_back(resource).get("revision"):
+    if stable and stable.server == without:
+        stable = None
+    if canary and (
+        canary.release.server == without or canary.release.revision == rolled_back(resource).get("revision")
+    ):
         canary = None
     return _state(resource, stable=stable, canary=canary, unserved=face_of(resource)) if stable or canary else None
 

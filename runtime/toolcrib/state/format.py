@@ -7,15 +7,15 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import Field
+from pydantic_core import from_json
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.base import GROUP, Model
+from toolcrib.resources.base import GROUP, STOP_TARGET, Model
 from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
-from toolcrib.resources.tool import Controls, Definition, Rollout
+from toolcrib.resources.tool import Definition, Face, Rollout
 from toolcrib.schemas import walk
 
 FORMAT: Literal[1] = 1
@@ -24,19 +24,16 @@ POLICIES = "toolcrib-state-policies"
 MAX_POLICY_BYTES = 1_000_000
 
 
-class Face(Controls):
-    """One spec's name, labels and restrictions: what policies see of a tool."""
-
-    name: str
-    labels: dict[str, str] = Field(default={})
-
-
 class Release(Model):
     revision: str
     definition: Definition
     face: Face
     endpoint: Endpoint | None = None
     """Where an `mcp` tool's server is."""
+
+    @property
+    def server(self) -> str | None:
+        return self.definition.mcp.server if self.definition.mcp else None
 
     @property
     def secrets(self) -> set[str]:
@@ -109,7 +106,7 @@ def encode_tool(state: ToolState) -> Json:
 def decode_tool(config_map: Json) -> ToolState | Unreadable:
     data = config_map.get("data", {})
     try:
-        return ToolState.read(json.loads(data["state.json"]))
+        return ToolState.read(from_json(data["state.json"]))
     except (SpecError, KeyError, ValueError) as error:
         return Unreadable(data.get("name", config_map["metadata"]["name"]), str(error))
 
@@ -117,7 +114,9 @@ def decode_tool(config_map: Json) -> ToolState | Unreadable:
 def policy_record(resource: Json) -> Json:
     """The spec travels as it was written, so each Toolbox judges for itself whether it understands it."""
     metadata = resource["metadata"]
+    kind, _, stopped = (metadata.get("annotations") or {}).get(STOP_TARGET, "").partition("/")
     return {
+        **({"stopped": stopped} if kind == "tool" else {}),
         "name": metadata["name"],
         "uid": metadata.get("uid", ""),
         "generation": metadata.get("generation", 0),

@@ -30,7 +30,8 @@ def written(tool: Json) -> Json:
 def encode(tool: Json, release: Release) -> Json:
     served = {key: value for key, value in release.wire().items() if key != "face"}
     metadata = {"name": revision_name(tool, release.revision), "ownerReferences": [TOOL.reference(tool)]}
-    data = {"format": FORMAT, "spec": jsontext.dump(written(tool)), "release": jsontext.dump(served)}
+    data = {"format": FORMAT, "release": jsontext.dump(served), "spec": jsontext.dump(written(tool))}
+    # The keys must be in order: the API server sorts them on a patch, and then finds `data` changed.
     return REVISION.new(metadata | restrictions(release), data=data, revision=tool["metadata"]["generation"])
 
 

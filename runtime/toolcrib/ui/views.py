@@ -41,11 +41,11 @@ class Catalogue:
 
     def _row(self, tool: Json, stops: dict[str, Json]) -> Json:
         face, status = face_of(tool), tool.get("status", {})
-        names = {face.name, status.get("name", face.name)}  # After a broken edit, the old name still serves.
+        faces = face, face.model_copy(update={"name": status.get("name", face.name)})  # An old name may still serve.
         selecting = sorted(
             policy.name
             for policy in self._compiled.values()
-            if any(policy.selects(name, face.group, face.labels) for name in names)
+            if any(policy.selects(each, tool["metadata"]["name"]) for each in faces)
         )
         return {key: status.get(key) for key in ("revision", "implementation", "canary", "rolledBack")} | {
             "pods": reach(TOOL.name, tool, self.pods)["pods"] if self.pods else None,
