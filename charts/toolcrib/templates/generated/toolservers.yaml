@@ -314,6 +314,8 @@ spec:
                     description: How each Toolbox checks that the tool can be reached from where it is.
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that policies can select.
                     type: object
@@ -375,6 +377,8 @@ spec:
             x-kubernetes-validations:
             - message: set exactly one of mcp, openapi
               rule: '(has(self.mcp) ? 1 : 0) + (has(self.openapi) ? 1 : 0) == 1'
+            - message: an API's template.healthCheck needs a url
+              rule: has(self.mcp) || !self.?template.?healthCheck.hasValue() || has(self.template.healthCheck.url)
           status:
             description: What the operator found at the upstream.
             properties:
@@ -462,6 +466,9 @@ spec:
                   - reason
                   type: object
                 type: array
+              pinned:
+                description: 'Whether the upstream has been read once, even if it had nothing. Default: `false`.'
+                type: boolean
               pins:
                 additionalProperties:
                   type: string
