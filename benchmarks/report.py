@@ -17,7 +17,7 @@ def chart(rows):
     for index, row in enumerate(rows):
         top, better = 16 + index * STEP, "more" if row.unit.startswith("calls") else "less"
         parts.append(
-            f'<text x="{LEFT}" y="{top + 8}" font-weight="600">{html.escape(row.work)} ({better} is better)</text>'
+            f'<text x="{LEFT}" y="{top + 8}" font-weight="600">{html.escape(row.work.replace("`", ""))} ({better} is better)</text>'
         )
         bars = ("Toolcrib", row.ours, "#2563eb"), (row.beside.replace("`", ""), row.theirs, "#9ca3af")
         for line, (name, value, colour) in enumerate(bars):
@@ -33,5 +33,5 @@ def chart(rows):
 def publish(rows):
     page, table = ROOT / "docs/performance.md", "\n".join([HEADER, *map(str, rows)])
     page.write_text(re.sub(rf"{re.escape(HEADER)}(\n\|.*)*", lambda _: table, page.read_text()))
-    compared = [row for row in rows if row.target and row.beside != "the goal"]
+    compared = [row for row in rows if row.target and not re.match(r"the goal|1,000 tools|after", row.beside)]
     (ROOT / "docs/performance.svg").write_text(chart(compared))

@@ -49,7 +49,7 @@ class Row:
         cells = [self.work, shown(self.ours, self.unit), self.beside, "", "", ""]
         if self.theirs:
             ratio, rate = self.ours / self.theirs, self.unit.startswith("calls")
-            cells[3:5] = shown(self.theirs, self.unit), f"{ratio:.2g}" if ratio < 10 else f"{ratio:.0f}"
+            cells[3:5] = shown(self.theirs, self.unit), f"{ratio:.2f}"
             if self.target:
                 met = ratio >= self.target if rate else ratio <= self.target
                 cells[5] = f"{'≥' if rate else '≤'} {self.target}: {'met' if met else '**missed**'}"

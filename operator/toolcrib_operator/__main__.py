@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -45,6 +46,7 @@ async def _first(*tasks: asyncio.Task[object]) -> None:
     done.pop().result()
 
 
+gc.set_threshold(20_000)  # At the default, a start with many tools spends seconds collecting.
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 logging.getLogger("kopf").setLevel(logging.WARNING)
 try:

@@ -75,11 +75,11 @@ class Call:
         while True:
             self.judged_in = self.catalogue.snapshot
             tool, version, access = self._look_up()
-            self.arguments = shown = version.parameters.accept(self.sent, self.sensitive)
+            self.arguments, shown = version.parameters.accept_with_text(self.sent, self.sensitive)
             if self.sensitive:
-                self.secrets += leaves([shown[name] for name in self.sensitive & shown.keys()])
-                shown = masked(shown, self.sensitive)
-            self.shown = to_json(shown)
+                self.secrets += leaves([self.arguments[name] for name in self.sensitive & self.arguments.keys()])
+                shown = to_json(masked(self.arguments, self.sensitive))
+            self.shown = shown
             if not self.verdict.open:
                 return None
             if remote := [rule for rule in self.verdict.open if rule.spec.opa]:

@@ -13,16 +13,21 @@ MAX_DEPTH = 64
 
 def parse(text: str | bytes) -> Any:
     """Raises ValueError for anything that is not plain JSON within the nesting limit."""
+    return parse_and_rewrite(text)[0]
+
+
+def parse_and_rewrite(text: str | bytes, compact: bytes | None = None) -> tuple[Any, bytes]:
+    """The value, and its compact text, which the checks need anyway. Pass that in if it is known."""
     try:
         value = from_json(text, allow_inf_nan=False)
     except TypeError:
         raise ValueError("the text is not valid Unicode") from None
     except ValueError as error:
         raise ValueError(_TOO_DEEP if "recursion limit" in str(error) else str(error)) from None
-    again = to_json(value)
-    if b"Infinity" in again or (len(again) > 2 * MAX_DEPTH and _brackets(again) > MAX_DEPTH):
+    again = compact or to_json(value)
+    if again.find(b"Infinity") >= 0 or (len(again) > 2 * MAX_DEPTH and _brackets(again) > MAX_DEPTH):
         check_bounds(value)
-    return value
+    return value, again
 
 
 def _brackets(text: bytes) -> int:

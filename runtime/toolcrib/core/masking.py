@@ -42,6 +42,8 @@ def _spellings(text: str) -> set[str]:
 
 def printable(text: str) -> str:
     """Escapes whatever a terminal or a page would act on or hide: controls, bidi marks, zero widths."""
+    if text.isascii() and text.isprintable():
+        return text
     return re.sub(r"[^ -~]", lambda match: _visible(match[0]), text)
 
 

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import logging.handlers
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, cast
@@ -27,13 +29,21 @@ from toolcrib.gateway.streams import Streams
 from toolcrib.toolbox import Toolbox
 
 
+class _Batched(logging.handlers.BufferingHandler):
+    """The audit trail flushes after each batch, so that is one write."""
+
+    def flush(self) -> None:
+        records, self.buffer = self.buffer, []
+        sys.stderr.write("".join(f"{record.msg}\n" for record in records))
+
+
 def start_logging(audit: bool) -> None:
     """All to standard error. An audit record is one line of JSON."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("toolcrib").setLevel(logging.INFO)
     trail = logging.getLogger("toolcrib.audit")
     trail.setLevel(logging.INFO if audit else logging.WARNING)
-    trail.addHandler(logging.StreamHandler())
+    trail.addHandler(_Batched(capacity=500))
     # No format here shows where a record came from, and finding out is much of its cost.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False

@@ -27,3 +27,5 @@ class Audit:
 def _write_log(batch: list[bytes]) -> None:
     for line in batch:
         log.info(printable(line.decode()))
+    for handler in log.handlers:
+        handler.flush()

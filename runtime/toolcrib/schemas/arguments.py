@@ -25,14 +25,20 @@ def invalid(cause: str, reason: str = "arguments") -> Halt:
 
 def read(sent: Any) -> Json:
     """A private copy of the arguments, from JSON text or a mapping."""
+    return _read(sent)[0]
+
+
+def _read(sent: Any) -> tuple[Json, bytes]:
     try:
         text = sent.encode() if isinstance(sent, str) else sent if isinstance(sent, bytes) else to_json(sent)
         if len(text) > MAX_ARGUMENT_BYTES:
             raise invalid("they are over the limit of 1 MiB.", "arguments_too_large")
-        value = jsontext.parse(text) if sent is not None and text.strip() else {}
+        if sent is None or not text.strip():
+            return {}, b"{}"
+        value, compact = jsontext.parse_and_rewrite(text, text if type(sent) is dict else None)
         if type(value) is str and value.lstrip().startswith("{"):  # Encoded twice.
-            value = decode(value)
-        elif type(value) is dict and type(sent) is not dict and _may_repeat_a_key(text, value):
+            compact = to_json(value := decode(value))
+        elif type(value) is dict and type(sent) is not dict and _may_repeat_a_key(text, compact):
             json.loads(text, object_pairs_hook=unique)
     except UnicodeError:
         raise invalid("they are not valid Unicode.") from None
@@ -40,13 +46,12 @@ def read(sent: Any) -> Json:
         raise invalid(f"they are not valid JSON: {error}.") from None
     if type(value) is not dict:
         raise invalid("they must be one JSON object of named arguments.")
-    return value
+    return value, compact
 
 
-def _may_repeat_a_key(text: bytes, value: Json) -> bool:
+def _may_repeat_a_key(text: bytes, compact: bytes) -> bool:
     """A key that parsing dropped took its colon with it, though an escaped colon can make up the count."""
-    colons = text.count(b":")
-    return colons > len(value) and (colons != to_json(value).count(b":") or b"\\u003" in text)
+    return text.count(b":") != compact.count(b":") or text.find(b"\\u003") >= 0
 
 
 class Schema:
@@ -62,15 +67,20 @@ class Schema:
 
     def accept(self, sent: Any, sensitive: Collection[str] = ()) -> Json:
         """The arguments, repaired, with defaults, and valid. Raises Halt if they cannot be made so."""
-        arguments = read(sent)
+        return self.accept_with_text(sent, sensitive)[0]
+
+    def accept_with_text(self, sent: Any, sensitive: Collection[str]) -> tuple[Json, bytes]:
+        arguments, compact = _read(sent)
         valid = self._valid(arguments)
         if valid and not self._root.has_defaults:
-            return arguments
+            return arguments, compact
         defaults = Defaults()
         try:
             filled = defaults.fill(arguments if valid else self._repaired(arguments, defaults, sensitive), self._root)
             # Parsing copies the defaults, and holds what came out of strings to the nesting limit.
-            return arguments if filled is arguments else dict(jsontext.parse(to_json(filled)))
+            if filled is arguments:
+                return arguments, compact
+            return jsontext.parse_and_rewrite(text := to_json(filled), text)
         except ValueError as error:
             raise invalid(f"{error}.") from None
 
