@@ -16,9 +16,8 @@ def chart(rows):
     parts = []
     for index, row in enumerate(rows):
         top, better = 16 + index * STEP, "more" if row.unit.startswith("calls") else "less"
-        parts.append(
-            f'<text x="{LEFT}" y="{top + 8}" font-weight="600">{html.escape(row.work.replace("`", ""))} ({better} is better)</text>'
-        )
+        title = html.escape(row.work.replace("`", ""))
+        parts.append(f'<text x="{LEFT}" y="{top + 8}" font-weight="600">{title} ({better} is better)</text>')
         bars = ("Toolcrib", row.ours, "#2563eb"), (row.beside.replace("`", ""), row.theirs, "#9ca3af")
         for line, (name, value, colour) in enumerate(bars):
             y, length = top + 14 + line * 14, math.ceil(value / max(row.ours, row.theirs) * WIDTH * 0.5)

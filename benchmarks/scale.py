@@ -11,7 +11,9 @@ import psutil
 
 from benchmarks.rig import Row, definition, fill, guard
 from tests.harness import run, tool, until
-from toolcrib.resources.kinds import CONFIG_MAP, EVENT, POLICY, REVISION, TOOL
+from toolcrib.core import clock
+from toolcrib.resources.kinds import CONFIG_MAP, EVENT, LEASE, POLICY, REVISION, TOOL
+from toolcrib.state.format import STATE_LABEL
 
 AGENT = """
 import asyncio, json, resource, sys, time
@@ -75,6 +77,29 @@ async def restart(space):
     return seconds, peak
 
 
+async def server_costs(space):
+    """The CPU time of the API server and etcd for what each agent pod does again and again."""
+    servers = [psutil.Process(space.system.local.processes.running[name].pid) for name in ("kube-apiserver", "etcd")]
+    await space.cluster.create(LEASE, LEASE.new({"name": "beat"}))
+
+    def beat():
+        return space.cluster.patch(LEASE, "beat", {"spec": {"renewTime": clock.stamp(timespec="microseconds")}})
+
+    for work, request, repeat in (
+        (
+            "comparison of 1,000 tools",
+            lambda: space.all(CONFIG_MAP, metadata_only=True, labelSelector=STATE_LABEL),
+            100,
+        ),
+        ("Lease write", beat, 1000),
+    ):
+        before = sum(sum(server.cpu_times()[:2]) for server in servers)
+        for _ in range(repeat):
+            await request()
+        used = sum(sum(server.cpu_times()[:2]) for server in servers) - before
+        yield Row(f"control plane CPU for one {work}", used / repeat)
+
+
 async def measure(rig):
     async with rig.space() as space:
         await guard(space, 500)
@@ -85,6 +110,8 @@ async def measure(rig):
             taken.append((await restart(space), await agent(space, size)))
             if size == 1000:
                 sizes = (await agent(space, size, 1_000_000))[2]
+                async for row in server_costs(space):
+                    yield row
         for index, (name, limit) in enumerate((("operator restart", 400), ("Toolbox start", 250))):
             small, large = (each[index] for each in taken)
             yield Row(f"{name}, 10,000 tools", large[0], "1,000 tools", small[0], 10)
