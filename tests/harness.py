@@ -141,6 +141,9 @@ class System:
         finally:
             await asyncio.wrap_future(self._on_thread(start()))
             await until(self._answers, 60)
+            if name == "kube-apiserver":  # Or the garbage collector backs off for a minute, into other tests.
+                async with self.without("kube-controller-manager"):
+                    pass
 
     @contextlib.asynccontextmanager
     async def program(self, *arguments, **environment):

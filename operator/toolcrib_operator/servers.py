@@ -82,6 +82,9 @@ class Servers:
         except SpecError as problem:
             return await scope.report(SERVER, server, stalled("InvalidSpec", f"{problem}."), **pinned)
         look = look if look and look.source == _source(server) else None
+        for tool in [scope.get(TOOL, labelled) for labelled in self._labelled[name]]:
+            if tool and _left_behind(server, tool):  # The garbage collector can take a minute.
+                await scope.delete(TOOL, tool)
         owned = self._owned(server)
         plan = await asyncio.to_thread(adoption.plan, server, spec, look and look.offer, owned)
         if look and look.offer and not pinned:  # What is trusted goes on record before it is served.
@@ -129,6 +132,13 @@ def _upstream_name(tool: Json) -> str:
 
 def _owns(server: Json, tool: Json) -> bool:
     return any(owner["uid"] == server["metadata"]["uid"] for owner in tool["metadata"].get("ownerReferences", ()))
+
+
+def _left_behind(server: Json, tool: Json) -> bool:
+    """Whether it belongs to an earlier ToolServer of the same name."""
+    namesake = SERVER.name, server["metadata"]["name"]
+    owners = [(owner["kind"], owner["name"]) for owner in tool["metadata"].get("ownerReferences", ())]
+    return namesake in owners and not _owns(server, tool) and not tool["metadata"].get("deletionTimestamp")
 
 
 def _shown(text: str) -> str:

@@ -86,6 +86,7 @@ async def test_heartbeats_new_pods_and_another_tools_change_rewrite_no_status(sp
         every = [*await space.all(TOOL), *await space.all(POLICY)]
         return {item["metadata"]["name"]: item["metadata"]["resourceVersion"] for item in every}
 
+    await space.kubectl("wait", "--for=jsonpath={.status.selectedTools}=1", "toolpolicy/p")
     before = await versions()
     async with space.connect(), space.connect() as box:
         await loaded(space, 2)

@@ -56,10 +56,11 @@ async def test_a_changed_or_added_tool_is_held_back_until_it_is_accepted(space, 
     await space.toolcrib("accept", "up", "new")
     await until(lambda: names(box) == ["new", "read"])
     for_git = yaml.safe_load((await space.toolcrib("accept", "up", "--print")).stdout)["spec"]
-    await space.kubectl("delete", "toolserver", "up", "--cascade=foreground")
-    upstream.tools[1] = defined("read", properties={"also": {}})
-    await space.put(server("up", upstream.url, prefix="", **for_git))
-    await until(lambda: names(box) == ["new", "send"])
+    async with space.system.without("kube-controller-manager"):  # The old Tools are not collected.
+        await space.kubectl("delete", "toolserver", "up")
+        upstream.tools[1] = defined("read", properties={"also": {}})
+        await space.put(server("up", upstream.url, prefix="", **for_git))
+        await until(lambda: names(box) == ["new", "send"])
 
 
 async def test_one_dead_upstream_of_three_leaves_the_others_working(space, box, server, mcp_servers):
