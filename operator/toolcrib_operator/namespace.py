@@ -8,6 +8,7 @@ from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER
 from toolcrib.state.compile import Compiled
 from toolcrib.state.coverage import Index, coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
+from toolcrib.state.history import moved_on
 from toolcrib_operator import tool_status
 from toolcrib_operator.approvals import Approvals
 from toolcrib_operator.history import History
@@ -52,7 +53,7 @@ class Namespace:
             if self._pods.note(change):
                 self._note_redis()
                 self._queue.add_after(0.1 + len(self.tools.states) / 10_000, (self._survey, ""))
-            self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
+            self._plan_sweep()
 
     async def reconcile_tool(self, name: str) -> None:
         tool = self.tools.wanted(name)
@@ -153,9 +154,12 @@ class Namespace:
             for name in self._pods.doubtful(kind, list(filter(None, (self._scope.get(kind, n) for n in names)))):
                 self._queue.add((job, name))
 
+    def _plan_sweep(self) -> None:
+        self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
+
     async def _sweep(self, _: str) -> None:
         if await self._pods.sweep():
-            self._queue.add_after(min(10, self._scope.settings.forget_after / 10), (self._sweep, ""))
+            self._plan_sweep()
         self._note_redis()
         await self._survey("")
 
@@ -163,10 +167,7 @@ class Namespace:
 def _may_need_stable(tool: Json) -> bool:
     """Whether it was served before, as something other than its present spec."""
     status = tool["status"]
-    stuck = any(condition["type"] == "Stalled" for condition in status.get("conditions", ()))
-    return "revision" in status and (
-        stuck or "canary" in status or status["observedGeneration"] != tool["metadata"]["generation"]
-    )
+    return "revision" in status and (moved_on(tool) or status["observedGeneration"] != tool["metadata"]["generation"])
 
 
 def _selectable(state: ToolState | None) -> object:

@@ -169,8 +169,18 @@ async def test_shared_lists_agree_with_each_callers_own_verdicts(tmp_path):
         box.catalogue.swap(dataclasses.replace(box.catalogue.snapshot, policies=policies))
         for caller in callers:
             for twin in (caller, *(dataclasses.replace(caller, user=name, session=name) for name in "cde")):
-                assert names(box, twin) == [each.name for each, _ in box.catalogue.offered(box.identify(twin))]
+                assert names(box, twin) == list(offered_one_by_one(box.catalogue, box.identify(twin)))
 
     async with Toolbox.from_files(tmp_path) as box:
         with_echo(box)
         agree()
+
+
+def offered_one_by_one(catalogue, caller):
+    """What a list must hold, with nothing shared between callers."""
+    snapshot = catalogue.snapshot
+    for name, each in sorted(snapshot.tools.items()):
+        version = each.version_for(caller)
+        verdict = snapshot.policies.verdict(snapshot.policies.access(each), caller)
+        if version and not verdict.bar and not catalogue.obstacle(version):
+            yield name

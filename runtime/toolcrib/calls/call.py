@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from toolcrib.calls import opa
 from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.snapshot import Snapshot, Tool, Version
+from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import leaves, masked
@@ -106,9 +107,7 @@ class Call:
         access = self._judge_caller(tool)
         self._check_version(tool, version)
         if not (tool.sensitive or self.verdict.need):
-            if len(cleared) >= _CLEARED_KEPT:
-                cleared.clear()
-            cleared[key] = tool, version, access, self.verdict
+            keep(cleared, key, (tool, version, access, self.verdict), _CLEARED_KEPT)
         return tool, version, access
 
     def proceed(self) -> None:

@@ -91,11 +91,3 @@ class Catalogue:
             return "unhealthy", f"is failing its health check ({cause})."
         lack = self.executors[version.implementation].obstacle(version.release)
         return ("not_runnable", lack) if lack else None
-
-    def offered(self, caller: Caller) -> Iterator[tuple[Tool, Version]]:
-        snapshot = self.snapshot
-        for _, tool in sorted(snapshot.tools.items()):
-            version = tool.version_for(caller)
-            verdict = snapshot.policies.verdict(snapshot.policies.access(tool), caller)
-            if version and not verdict.bar and not self.obstacle(version):
-                yield tool, version

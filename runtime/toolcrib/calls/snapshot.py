@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from toolcrib.core import jsontext
+from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import amount, seconds
@@ -96,9 +97,8 @@ class Policies:
     def verdict(self, access: Access, caller: Caller) -> Verdict:
         verdict = self._verdicts.get((access, caller))
         if verdict is None:
-            if len(self._verdicts) >= _VERDICTS_KEPT:
-                self._verdicts.clear()
-            verdict = self._verdicts[access, caller] = Verdict(self.bar) if self.bar else access.verdict(caller)
+            verdict = Verdict(self.bar) if self.bar else access.verdict(caller)
+            keep(self._verdicts, (access, caller), verdict, _VERDICTS_KEPT)
         return verdict
 
 

@@ -2,22 +2,12 @@
 
 import functools
 from collections.abc import Iterable
-from typing import TypeVar
 
 from toolcrib.calls.snapshot import Policies
+from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.rules.decide import Access
 from toolcrib.rules.policy import BoundRule, Policy
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
-
-
-def keep(cache: dict[Key, Value], key: Key, value: Value, bound: int) -> Value:
-    if len(cache) >= bound:
-        cache.clear()
-    cache[key] = value
-    return value
 
 
 def _bears_on_lists(rule: BoundRule) -> bool:

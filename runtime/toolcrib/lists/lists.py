@@ -4,11 +4,12 @@ import functools
 
 from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.snapshot import Tool, Version
+from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.formats.providers import FORMATS, MAX_TOOLS, STRICT_FORMATS, Format, entry
-from toolcrib.lists.audiences import Audiences, keep
+from toolcrib.lists.audiences import Audiences
 from toolcrib.lists.frozen import frozen
 from toolcrib.lists.search import Index
 from toolcrib.rules.decide import Access

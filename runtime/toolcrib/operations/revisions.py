@@ -71,7 +71,7 @@ def fallback(known: list[Revision], tool: Json) -> Revision:
     status = tool["status"]
     if status["observedGeneration"] != tool["metadata"]["generation"]:
         raise ToolcribError("the operator has not yet seen this spec, so name the revision")
-    moved_on = "canary" in status or any(condition["type"] == "Stalled" for condition in status["conditions"])
+    moved_on = history.moved_on(tool)
     for each in known:
         if each.was_stable and (each.role == "stable") == moved_on:
             return each

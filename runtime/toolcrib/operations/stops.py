@@ -14,7 +14,7 @@ from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import face_of
 from toolcrib.state.format import policy_record
 
-TARGET, BY, REASON = STOP_TARGET, f"{GROUP}/stop-by", f"{GROUP}/stop-reason"
+BY, REASON = f"{GROUP}/stop-by", f"{GROUP}/stop-reason"
 
 
 class Target(NamedTuple):
@@ -30,7 +30,7 @@ async def stops(cluster: Cluster) -> list[Json]:
 
 
 def _target_of(policy: Json) -> str | None:
-    return policy["metadata"].get("annotations", {}).get(TARGET) if STOP_LABEL in labels_of(policy) else None
+    return policy["metadata"].get("annotations", {}).get(STOP_TARGET) if STOP_LABEL in labels_of(policy) else None
 
 
 async def _selector(cluster: Cluster, target: Target) -> tuple[Target, Json]:
@@ -55,7 +55,7 @@ async def disable(cluster: Cluster, target: Target, reason: str = "") -> Json:
     target, selector = await _selector(cluster, target)
     message = jsontext.clip(f"Emergency stop: {reason}" if reason else "Emergency stop", 1024)
     spec = selector | {"rules": [{"action": "Deny", "message": message}]}
-    notes = {TARGET: str(target), BY: await cluster.username(), REASON: reason}
+    notes = {STOP_TARGET: str(target), BY: await cluster.username(), REASON: reason}
     subject = re.sub(r"[^a-z0-9]+", "-", str(target).removeprefix("tool/").lower())
     name = f"stop-{subject[:200]}".rstrip("-")
     old = await cluster.get(POLICY, name)

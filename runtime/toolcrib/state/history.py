@@ -18,6 +18,12 @@ def revision_name(tool: Json, revision: str) -> str:
     return f"{tool['metadata']['name'][:200].rstrip('.-')}-{revision}-{tool['metadata']['uid'][:8]}"
 
 
+def moved_on(tool: Json) -> bool:
+    """Whether, when the operator last looked, the spec was something other than the stable revision."""
+    status = tool["status"]
+    return "canary" in status or any(condition["type"] == "Stalled" for condition in status.get("conditions", ()))
+
+
 def restrictions(release: Release) -> Json:
     """Metadata, since they change within a revision and a ControllerRevision's data cannot."""
     return {"annotations": {_FACE: jsontext.dump(release.face.wire())}}

@@ -10,8 +10,8 @@ from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.operations.audit import Entry
 from toolcrib.operations.propagation import reach
-from toolcrib.operations.stops import BY, REASON, TARGET
-from toolcrib.resources.base import STOP_LABEL
+from toolcrib.operations.stops import BY, REASON
+from toolcrib.resources.base import STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import TOOL, labels_of
 from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import face_of
@@ -62,7 +62,7 @@ class Catalogue:
 
 def _stop(policy: Json) -> Json:
     notes = policy["metadata"].get("annotations", {})
-    fields = {"target": notes.get(TARGET), "by": notes.get(BY), "reason": notes.get(REASON)}
+    fields = {"target": notes.get(STOP_TARGET), "by": notes.get(BY), "reason": notes.get(REASON)}
     return fields | {"name": policy["metadata"]["name"]}
 
 
