@@ -40,7 +40,9 @@ class Call:
     shown: bytes | None = None
     """The arguments as JSON, masked, from before the tool could change them."""
     trace_id: str | None = None
-    charged = edited = ran = False
+    charged: frozenset[str] = frozenset()
+    """The rate limit windows that it has been counted in."""
+    edited = ran = False
     would_limit: Sequence[BoundRule] = ()
     straggler: Future[Any] | None = None
     arguments: Json

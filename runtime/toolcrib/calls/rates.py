@@ -35,7 +35,7 @@ class Rates:
             text = f'"{call.name}" is limited to {limit.calls} calls per {limit.per} for each {limit.by} by '
             text += f"{sentence(rule)} The call did not run. Retry in {math.ceil(wait)} s."
             raise Halt("limited", "rate_limit", text, wait)
-        call.charged = True
+        call.charged = frozenset(_window(rule, call).key for rule in limits)
         if full := await self._take([rule for rule in limits if not rule.enforced], call):
             call.would_limit = [full[1]]
 

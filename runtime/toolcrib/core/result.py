@@ -22,23 +22,36 @@ class Result:
 
 
 class Halt(Exception):
-    """Ends a call with a result other than `ok`. It never leaves the call path."""
+    """Ends a call with a result other than `ok`. It never leaves the call path.
 
-    def __init__(self, status: Status, reason: str, text: str, retry_after: float | None = None) -> None:
-        super().__init__(text)
-        self.result = Result(status, reason, text, retry_after=retry_after)
+    `cause` says what happened, and suits a log or a resource's status. `advice` tells the model what to do next, and
+    begins with the space or line break that parts it from the cause.
+    """
+
+    def __init__(
+        self, status: Status, reason: str, cause: str, retry_after: float | None = None, *, advice: str = ""
+    ) -> None:
+        super().__init__(cause + advice)
+        self.cause = cause
+        self.result = Result(status, reason, cause + advice, retry_after=retry_after)
 
 
-def denied(reason: str, why: str) -> Halt:
-    return Halt("denied", reason, f"{why} Do not retry this call.")
+def denied(reason: str, cause: str) -> Halt:
+    return Halt("denied", reason, cause, advice=" Do not retry this call.")
 
 
-def unavailable(reason: str, why: str) -> Halt:
-    return Halt("unavailable", reason, f"{why} The call did not run. It may work later.")
+def unavailable(reason: str, cause: str) -> Halt:
+    return Halt("unavailable", reason, cause, advice=" The call did not run. It may work later.")
 
 
-def failed(reason: str, why: str) -> Halt:
-    return Halt("error", reason, f"{why}\nThe call may have had an effect; retry only if that is safe.")
+def failed(reason: str, cause: str) -> Halt:
+    return Halt("error", reason, cause, advice="\nThe call may have had an effect; retry only if that is safe.")
+
+
+def outcome_unknown(cause: str) -> Halt:
+    """The call was sent and could have changed something, but no answer says whether it did."""
+    advice = "\nIt is unknown whether the call took effect. Check that before you send it again."
+    return Halt("error", "outcome_unknown", cause, advice=advice)
 
 
 def too_large(limit: int) -> Halt:
