@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.relay import Relay
 from toolcrib import Toolbox
 from toolcrib.local.home import AGENT
 from toolcrib.local.processes import alive as alive
@@ -164,6 +165,17 @@ class System:
     def operator(self, *options, identity="local", **environment):
         kubeconfig = f"--kubeconfig={self.folder / 'operator.kubeconfig'}"
         return self.program("operator", kubeconfig, f"--identity={identity}", *options, **environment)
+
+    @contextlib.asynccontextmanager
+    async def relayed_operator(self, namespace, folder):
+        """Replaces the operator with one that reaches the API server through the relay that this gives."""
+        options = f"--kubeconfig={folder / 'relayed'}", "--identity=local", "-n", namespace
+        async with (
+            self.without("operator"),
+            Relay.before(self.folder / "operator.kubeconfig", folder / "relayed") as relay,
+            self.program("operator", *options),
+        ):
+            yield relay
 
     async def _answers(self):
         kubectl = self.folder / "bin/kubectl", "--kubeconfig", self.kubeconfig

@@ -8,6 +8,7 @@ from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER
 from toolcrib.state.compile import Compiled
 from toolcrib.state.coverage import Index, coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
+from toolcrib.state.freshness import is_observed
 from toolcrib.state.history import moved_on
 from toolcrib_operator import tool_status
 from toolcrib_operator.approvals import Approvals
@@ -15,7 +16,7 @@ from toolcrib_operator.history import History
 from toolcrib_operator.pods import Pods
 from toolcrib_operator.policies import Policies
 from toolcrib_operator.rollouts import Rollouts
-from toolcrib_operator.scope import Scope, ready, stalled
+from toolcrib_operator.scope import Scope, doubtful, ready, stalled
 from toolcrib_operator.servers import Servers
 from toolcrib_operator.tools import Tools, identity
 
@@ -23,7 +24,7 @@ from toolcrib_operator.tools import Tools, identity
 class Namespace:
     def __init__(self, scope: Scope) -> None:
         self._scope, self._queue = scope, scope.queue
-        self.policies = Policies(scope)
+        self.policies = Policies(scope, lambda: scope.slow.add((self._retire_policies, "")))
         self.tools = Tools(scope, self.policies)
         self._approvals, self._servers, self._pods = Approvals(scope), Servers(scope), Pods(scope)
         self._history, self._rollouts = History(scope), Rollouts(scope, self.tools)
@@ -43,7 +44,7 @@ class Namespace:
         elif kind is POLICY:
             if self.policies.note(change):
                 self._queue.add((self._publish_policies, POLICIES))
-            self._queue.add((self._report_policy, name))
+            self._queue.add_after(0.1, (self._report_policy, name))  # By then, most changes have settled.
         elif kind is CONFIG_MAP:
             self._queue.add((self._publish_policies if name == POLICIES else self.tools.publish, name))
         elif kind is APPROVAL:
@@ -98,7 +99,7 @@ class Namespace:
             status["history"] = await self._history.record(tool, state)
         else:
             status |= {key: tool["status"].get(key) for key in ("history", "rolledBack")}
-        conditions = tool_status.readiness(outcome, self.policies.compiled.keys(), redis=self._redis)
+        conditions = tool_status.readiness(outcome, self.policies.compiled, redis=self._redis)
         conditions += self._pods.conditions(TOOL, tool, status, served=not outcome.problem)
         await scope.report(TOOL, tool, conditions, **status)
 
@@ -111,6 +112,25 @@ class Namespace:
         for name in self.policies.too_large:
             self._queue.add((self._report_policy, name))
 
+    async def _retire_policies(self, _: str) -> None:
+        """Lets a change to a policy loosen anything only after every change before it has been published."""
+        scope, versions = self._scope, self.policies.versions
+        if due := [old for old in versions.superseded if not versions.grace_left(old)]:
+            await scope.catch_up(SERVER)
+            servers = (scope.get(SERVER, name) for name in scope.names(SERVER))
+            changed = [server["metadata"]["name"] for server in servers if server and not is_observed(server)]
+            await self._queue.run((self._servers.reconcile, name) for name in changed)
+            await asyncio.gather(scope.catch_up(TOOL), scope.catch_up(CONFIG_MAP))
+            stale = self.tools.out_of_date()
+            await self._queue.run((self.reconcile_tool, name) for name in stale.values() if name)
+            await self._queue.run((self.tools.publish, config_map) for config_map in stale)
+            self.policies.retire(due)
+            await self._queue.run([(self._publish_policies, POLICIES)])
+            for old in due:
+                self._queue.add((self._report_policy, old.name))
+        if versions.superseded:
+            scope.slow.add_after(min(map(versions.grace_left, versions.superseded)), (self._retire_policies, ""))
+
     async def _report_policy(self, name: str) -> None:
         scope = self._scope
         if resource := scope.get(POLICY, name):
@@ -119,15 +139,16 @@ class Namespace:
                 return  # It changed meanwhile, and is queued again.
             policy = self.policies.compiled[name]
             self._index = self._index or Index(self.tools.states.values())
-            selected, unknown = coverage(policy, self._index)
-            warnings = [("UnknownArgument", str(error)) for error in unknown[:20]]
+            selected, unmatched, unknown = coverage(policy, self._index)
+            warnings = [("NoMatch", str(error)) for error in unmatched[:20]]
+            warnings += [("UnknownArgument", str(error)) for error in unknown[:20]]
             if not self._redis and any(rule.counter for rule in policy.rules):
                 warnings.append(("NoRedis", "Not every process has Redis, so some count their rate limits alone"))
             conditions = ready("Published", "The policy is published.")
             if problem := self.policies.problem(resource):
                 conditions = stalled("InvalidSpec", f"{problem}. It fails closed until this is fixed.")
             elif warnings:
-                conditions = ready(warnings[0][0], f"{warnings[0][1]}.")
+                conditions = doubtful(warnings[0][0], f"{warnings[0][1]}.")
             status: Json = {"selectedTools": selected, "warnings": [text for _, text in warnings]}
             status |= self.policies.state_version(resource)
             conditions += self._pods.conditions(POLICY, resource, status, served=not problem)
@@ -171,7 +192,7 @@ def _may_need_stable(tool: Json) -> bool:
 
 
 def _selectable(state: ToolState | None) -> object:
-    return state and (identity(state), [release.argument_names for release in state.releases])
+    return state and (identity(state), state.aliases, [release.argument_names for release in state.releases])
 
 
 def _has_sensitive(state: ToolState) -> bool:

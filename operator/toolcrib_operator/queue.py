@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib_operator import metrics
@@ -21,6 +21,7 @@ class Queue:
         self._running: set[Job] = set()
         self._timers: dict[Job, asyncio.TimerHandle] = {}
         self._failures: dict[Job, int] = {}
+        self._waiters: dict[Job, list[asyncio.Event]] = {}
 
     def __len__(self) -> int:
         return len(self._wanted)
@@ -30,6 +31,16 @@ class Queue:
             self._wanted.add(job)
             if job not in self._running:
                 self._ready.put_nowait(job)
+
+    async def run(self, jobs: Iterable[Job]) -> None:
+        """Adds the jobs, and returns once each has succeeded in a run that began after this call."""
+        events = []
+        for job in jobs:
+            events.append(done := asyncio.Event())
+            self._waiters.setdefault(job, []).append(done)
+            self.add(job)
+        for done in events:
+            await done.wait()
 
     def add_after(self, delay: float, job: Job) -> None:
         """Of several delays for one job, the earliest counts."""
@@ -49,11 +60,16 @@ class Queue:
             job = await self._ready.get()
             self._wanted.discard(job)
             self._running.add(job)
+            waiters = self._waiters.pop(job, [])
             try:
                 with metrics.RECONCILES.time():
                     await job[0](job[1])
                 self._failures.pop(job, None)
+                for done in waiters:
+                    done.set()
             except Exception as error:
+                if waiters:
+                    self._waiters.setdefault(job, []).extend(waiters)
                 self._retry(job, error)
             finally:
                 self._running.discard(job)

@@ -25,10 +25,17 @@ class Condition(NamedTuple):
     holds: bool
     reason: str
     message: str
+    warning: bool = False
+    """Whether its Event is a warning even though it holds."""
 
 
 def ready(reason: str, message: str) -> list[Condition]:
     return [Condition("Ready", True, reason, message)]
+
+
+def doubtful(reason: str, message: str) -> list[Condition]:
+    """Ready, but probably not as its author meant."""
+    return [Condition("Ready", True, reason, message, warning=True)]
 
 
 def stalled(reason: str, message: str) -> list[Condition]:
@@ -57,6 +64,21 @@ class Scope:
 
     def saw(self, kind: Kind, resource: Json) -> None:
         self.mirrors[kind].put(slim(resource))
+
+    def names(self, kind: Kind) -> list[str]:
+        return self.mirrors[kind].names(self.namespace)
+
+    async def catch_up(self, kind: Kind) -> None:
+        await self.mirrors[kind].catch_up(self.namespace)
+
+    async def fetch(self, kind: Kind, name: str) -> Json | None:
+        """The object as it is this moment, which the watch may not yet have brought."""
+        cached, resource = self.get(kind, name), await self.cluster.get(kind, name, self.namespace)
+        if resource:
+            self.saw(kind, resource)
+        elif cached:
+            self.mirrors[kind].forget(cached)
+        return resource
 
     async def delete(self, kind: Kind, resource: Json) -> None:
         self.leader.check()
@@ -94,7 +116,7 @@ class Scope:
         generation = resource["metadata"]["generation"]
         before = {condition["type"]: condition for condition in resource.get("status", {}).get("conditions", ())}
         written = []
-        for name, holds, reason, message in conditions:
+        for name, holds, reason, message, _ in conditions:
             old = before.get(name, {})
             since = old["lastTransitionTime"] if old.get("status") == str(holds) else clock.stamp()
             written.append(
@@ -109,7 +131,8 @@ class Scope:
         status = {name: value for name, value in fields.items() if value not in (None, [], {})}
         await self.write_status(kind, resource, status | {"observedGeneration": generation, "conditions": written})
         if written[0]["message"] != before.get("Ready", {}).get("message"):
-            await self.announce(kind, resource, conditions[0].reason, conditions[0].message, conditions[0].holds)
+            first = conditions[0]
+            await self.announce(kind, resource, first.reason, first.message, first.holds and not first.warning)
 
     async def announce(self, kind: Kind, resource: Json, reason: str, message: str, good: bool = True) -> None:
         name, now = resource["metadata"]["name"], clock.stamp()

@@ -1,9 +1,9 @@
 """What a Tool's status says of its outcome."""
 
-from collections.abc import Set
-
 from toolcrib.core.jsontext import Json
+from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import Compiled
+from toolcrib.state.coverage import unmet_requirements
 from toolcrib.state.format import ToolState
 from toolcrib_operator.scope import Condition, ready, stalled, waiting
 
@@ -25,7 +25,7 @@ def required(state: ToolState) -> set[str]:
     return {name for face in state.faces for name in face.required_policies}
 
 
-def readiness(outcome: Compiled, policies: Set[str], *, redis: bool) -> list[Condition]:
+def readiness(outcome: Compiled, policies: dict[str, Policy], *, redis: bool) -> list[Condition]:
     state = outcome.state
     if outcome.reason == "ServerMissing" and not state:
         return waiting(outcome.reason, f"{outcome.problem}.")
@@ -33,8 +33,8 @@ def readiness(outcome: Compiled, policies: Set[str], *, redis: bool) -> list[Con
         meanwhile = f"Revision {state.releases[0].revision} keeps serving" if state else "Nothing is served"
         end = "the content changes" if outcome.reason == "RolledBack" else "this is fixed"
         return stalled(outcome.reason, f"{outcome.problem}. {meanwhile} until {end}.")
-    if missing := sorted(required(state) - policies):
-        return waiting("PolicyMissing", f"Unavailable until these ToolPolicies exist: {', '.join(missing)}.")
+    if unmet := unmet_requirements(state, lambda name: [policies[name]] if name in policies else None):
+        return waiting("PolicyMissing", f"Unavailable, because {'; '.join(unmet.values())}.")
     if not all(face.enabled for face in state.faces):
         where = " in the stable revision's spec, which applies until promotion" if state.faces[-1].enabled else ""
         return ready("Disabled", f"Switched off{where}: it is in no list, and calls to it are denied.")

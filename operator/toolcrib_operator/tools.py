@@ -4,14 +4,15 @@ import asyncio
 import time
 import weakref
 
-from toolcrib.backends.mirror import Change
-from toolcrib.core.errors import SpecError
+from toolcrib.backends.mirror import Change, version_of
+from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Endpoint
 from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL, labels_of
 from toolcrib.state.compile import Compiled, compile_tool, keep_last_good, rolled_back, server_of
 from toolcrib.state.files import name_taken
-from toolcrib.state.format import ToolState, decode_tool, encode_tool, map_name
+from toolcrib.state.format import POLICIES, ToolState, decode_tool, encode_tool, map_name
+from toolcrib.state.freshness import endpoint_of
 from toolcrib_operator.policies import Policies
 from toolcrib_operator.scope import Scope
 
@@ -34,6 +35,8 @@ class Tools:
         """The resources that want a name which another holds."""
         self._servers: dict[str, str] = {}
         """The ToolServer that each `mcp` Tool calls."""
+        self._published: dict[str, ToolState] = {}
+        """What each ConfigMap was last made to hold."""
         self._changed_at = time.monotonic()
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -53,8 +56,9 @@ class Tools:
 
     def affected_by(self, change: Change) -> list[str]:
         """The Tools that a change to a ToolServer sends elsewhere."""
-        if _endpoint(change.old) == _endpoint(change.new):
+        if endpoint_of(change.old) == endpoint_of(change.new):
             return []
+        self._changed_at = time.monotonic()
         return [tool for tool, server in self._servers.items() if server == change.latest["metadata"]["name"]]
 
     def wanted(self, name: str) -> Json | None:
@@ -69,7 +73,7 @@ class Tools:
         self._servers.pop(name, None)
         endpoint = None
         if resource and (server := server_of(resource)):
-            self._servers[name], endpoint = server, _endpoint(self._scope.get(SERVER, server))
+            self._servers[name], endpoint = server, endpoint_of(self._scope.get(SERVER, server))
         if resource is None:
             outcome = Compiled(None, None)
         elif known != (inputs(resource), endpoint) or outcome.reason == "NameConflict":
@@ -107,28 +111,49 @@ class Tools:
         async with self._locks.setdefault(config_map, asyncio.Lock()):
             state = self.states.get(self._holders.get(config_map, ""))
             actual = self._scope.get(CONFIG_MAP, config_map)
+            self._published.pop(config_map, None)
             if state is None:
                 if actual:
                     await self._scope.delete(CONFIG_MAP, actual)
                 return
             wanted = encode_tool(state)
-            if not actual or (actual.get("data") != wanted["data"] and _may_gain_policies(actual, state)):
-                await self._policies.publish(self._changed_at)
+            switched_off = not all(face.enabled for face in state.faces)  # That is safe under any policies.
+            if not actual or (actual.get("data") != wanted["data"] and not switched_off):
+                await self._publish_policies_for(state)
             await self._scope.publish(CONFIG_MAP, wanted)
+            self._published[config_map] = state
 
+    async def _publish_policies_for(self, state: ToolState) -> None:
+        """Publishes the policies of a moment at which the Tool said what `state` says.
 
-def _endpoint(server: Json | None) -> Endpoint | None:
-    try:
-        return (server and Endpoint.read(server["spec"].get("mcp"))) or None
-    except SpecError:
-        return None
+        Tools and policies come on separate watches, and either may be behind. So the policies are listed after the Tool
+        was seen, and the Tool is read again after that. If it has not changed, the list fell within its time.
+        """
+        scope, name = self._scope, state.resource
+        if self._is_compiled(name):
+            sources = [(TOOL, name), *([(SERVER, self._servers[name])] if name in self._servers else [])]
+            seen = [version_of(scope.get(*source)) for source in sources]
+            await self._policies.publish(self._changed_at)
+            if seen == [version_of(await scope.fetch(*source)) for source in sources]:
+                return
+        self._changed_at = time.monotonic()
+        raise ClusterError(409, f"the Tool {name} changed while it was being published")
+
+    def _is_compiled(self, name: str) -> bool:
+        """Whether `states` reflects the Tool and its server as the watches have them."""
+        endpoint = endpoint_of(self._scope.get(SERVER, self._servers[name])) if name in self._servers else None
+        return name in self._outcomes and self._outcomes[name][0] == (inputs(self.wanted(name)), endpoint)
+
+    def out_of_date(self) -> dict[str, str | None]:
+        """The ConfigMaps that may serve what the Tools no longer say, each with the Tool that it is for."""
+        stale: dict[str, str | None] = {}
+        for config_map in {*self._scope.names(CONFIG_MAP), *self._locks} - {POLICIES}:
+            name = self._holders.get(config_map)
+            if not (name and self._is_compiled(name) and self._published.get(config_map) is self.states[name]):
+                stale[config_map] = name
+        return stale
 
 
 def identity(state: ToolState | None) -> object:
     """What policies select on."""
     return state and (state.uid, [(face.name, face.group, face.labels) for face in state.faces])
-
-
-def _may_gain_policies(actual: Json, state: ToolState) -> bool:
-    published = decode_tool(actual)
-    return not isinstance(published, ToolState) or identity(published) != identity(state)

@@ -69,3 +69,20 @@ async def test_a_mistyped_server_leaves_the_stable_revision_serving(space, box, 
     assert (await space.put(tool("t", mcp={"server": "upp", "tool": "x"})))["status"]["revision"] == stable
     await until(lambda: names(box) == ["t"])
     await space.kubectl("delete", "toolserver", "up")
+
+
+async def test_a_late_answer_to_a_status_write_does_not_bring_a_deleted_tool_back(space, box, tmp_path):
+    async with space.system.relayed_operator(space.name, tmp_path) as relay:
+        await space.put(tool("t"), tool("witness", enabled=False))
+        await space.reason("t", "Loaded", of="Propagated")
+        # The watch on Tools has the first word after a Tool changes. Every other connection becomes slow.
+        heard = []
+        relay.lag = lambda number: (heard.append(number), 0.4 * (number != heard[0]))[1]
+        await space.edit("t", description="Edited.")
+        await space.cluster.delete(TOOL, await space.settled("t"), as_read=False)
+        await answers(box, "t", "unknown_tool")
+        await space.put(tool("witness"))
+        relay.lag = lambda number: 0
+        await space.put(tool("later"))
+        await answers(box, "later", "ok")
+        assert (await box.call("t")).reason == "unknown_tool"

@@ -99,14 +99,15 @@ def test_policies_are_held_against_the_tools_of_their_namespace(problems):
 @pytest.mark.parametrize(
     ("selector", "selects"),
     [
-        *(({"names": ["x", name]}, True) for name in ("get_a", "get_*", "*_a", "g?t_a", "[gs]et_a")),
+        *(({"names": ["b", name]}, True) for name in ("get_a", "get_*", "*_a", "g?t_a", "[gs]et_a")),
         *(({"names": [name]}, False) for name in ("get", "get_ab", "set*")),
-        ({"groups": ["x", "g"], "matchLabels": {"k": "v"}}, True),
+        ({"groups": ["g"], "matchLabels": {"k": "v"}}, True),
+        ({"groups": ["x", "g"]}, False),
         ({"groups": ["x"]}, False),
         ({"names": ["b"], "matchLabels": {"k": "v"}}, False),
     ],
 )
-def test_a_policy_is_warned_of_only_if_it_selects_nothing(problems, selector, selects):
+def test_a_policy_is_warned_of_only_if_it_or_an_entry_selects_nothing(problems, selector, selects):
     found = problems(tool("get-a", labels={"k": "v"}, group="g"), tool("b"), policy("p", tools=selector))
     assert ["selects no Tool" in problem for problem in found] == ([] if selects else [True])
 

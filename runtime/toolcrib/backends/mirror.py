@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from toolcrib.backends.cluster import Cluster
+from toolcrib.backends.cluster import Cluster, slim
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import Kind
@@ -57,18 +57,21 @@ class Mirror:
         self._on_change, self._selectors = on_change, selectors
         self._listed = 0
         self._arrived: dict[Key, int] = {}
+        self._tombstones: dict[Key, int] = {}
+        """When each object was deleted. Without this, a late answer to a write would bring the object back."""
         self._listing = asyncio.Lock()
 
     def put(self, resource: Json, *, deleted: bool = False) -> None:
         key, version = key_of(resource), version_of(resource)
         old = self.objects.get(key)
-        if version <= max(self._listed, version_of(old)):
+        if version <= max(self._listed, version_of(old), self._tombstones.get(key, 0)):
             return
         self.position = max(self.position, version)
         if self._listing.locked():
             self._arrived[key] = version
         if deleted:
             self.objects.pop(key, None)
+            self._tombstones[key] = version
         else:
             self.objects[key] = resource
         if old or not deleted:
@@ -78,7 +81,25 @@ class Mirror:
         """Notes one's own deletion of `resource`, ahead of the event."""
         if self.objects.get(key_of(resource)) is resource:
             del self.objects[key_of(resource)]
+            self._tombstones[key_of(resource)] = version_of(resource)
             self._on_change([Change(resource, None)])
+
+    def names(self, namespace: str) -> list[str]:
+        return [name for holder, name in self.objects if holder == namespace]
+
+    async def catch_up(self, namespace: str) -> None:
+        """On return, the copy has every change that was made in the namespace before the call, whatever the watch."""
+        items, version = await self._cluster.list(self._kind, namespace, metadata_only=True, **self._selectors)
+        listed = {item["metadata"]["name"]: item for item in items}
+        for name in listed.keys() | self.names(namespace):
+            item, cached = listed.get(name), self.objects.get((namespace, name))
+            if item and version_of(item) <= version_of(cached):
+                continue
+            if item and (newer := await self._cluster.get(self._kind, name, namespace)):
+                self.put(slim(newer))
+            else:
+                gone = {"namespace": namespace, "name": name, "resourceVersion": version}
+                self.put({"metadata": gone}, deleted=True)
 
     async def load(self) -> bool:
         """Takes the server's word for all but what changed during the list, so an etcd restore is followed."""
@@ -95,9 +116,15 @@ class Mirror:
             else:
                 del self.objects[key_of(change.latest)]
         self.position = max([version, *self._arrived.values()])
-        self._listed, self.error, self.contact = version, None, time.monotonic()
+        self.error = None
+        self._agrees_at(version)
         self._on_change(changes)
         return bool(changes)
+
+    def _agrees_at(self, version: int) -> None:
+        """Anything older than a list is ignored from here on, so only deletions during the list need tombstones."""
+        self._listed, self.contact = version, time.monotonic()
+        self._tombstones = {key: at for key, at in self._tombstones.items() if key in self._arrived and at > version}
 
     def _differing(self, listed: dict[Key, Json], version: int) -> list[Key]:
         return [
@@ -117,7 +144,7 @@ class Mirror:
             if self._differing(listed, version):
                 await asyncio.sleep(0.2)  # The events may simply be on their way.
             if not self._differing(listed, version):
-                self.contact = time.monotonic()
+                self._agrees_at(version)
                 return False
         return await self.load()
 

@@ -1,6 +1,7 @@
 """An unchanging view of the tools and policies. A change makes a new one that shares what it did not touch."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,9 +10,11 @@ from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import amount, seconds
-from toolcrib.rules.decide import Access, Bar, Verdict
+from toolcrib.resources.tool import Face
+from toolcrib.rules.decide import Access, Bar, Verdict, Versions
 from toolcrib.rules.policy import Policy
 from toolcrib.schemas.arguments import Schema
+from toolcrib.state.coverage import unmet_requirements
 from toolcrib.state.format import Release, ToolState, Unreadable
 
 _VERDICTS_KEPT = 20_000
@@ -79,20 +82,26 @@ class Policies:
     def __init__(self, policies: Iterable[Policy] = (), bar: Bar | None = None) -> None:
         self.all = sorted(policies, key=lambda policy: policy.name)
         self.bar = bar
-        self._names = {policy.name for policy in self.all}
+        self._versions = {name: tuple(group) for name, group in itertools.groupby(self.all, lambda each: each.name)}
         self._accesses: dict[object, Access] = {}
         self._verdicts: dict[tuple[Access, Caller], Verdict] = {}
 
     def access(self, tool: Tool) -> Access:
         if tool.access_under is None or tool.access_under[0] is not self:
-            selecting = tuple(
-                tuple(policy for policy in self.all if policy.selects(face, tool.state.resource)) for face in tool.faces
-            )
-            key = tool.restrictions, selecting
+            selecting = tuple(filter(tool.state.is_selected_by, self.all))
+            grantors = tuple(self._grantors(face, selecting) for face in tool.faces)
+            unmet = tuple(unmet_requirements(tool.state, self._versions.get).values())
+            key = tool.restrictions, selecting, grantors, unmet
             if key not in self._accesses:
-                self._accesses[key] = Access(tool.faces, selecting, self._names)
+                self._accesses[key] = Access(tool.faces, selecting, grantors, unmet)
             tool.access_under = self, self._accesses[key]
         return tool.access_under[1]
+
+    def _grantors(self, face: Face, selecting: Iterable[Policy]) -> tuple[Versions, ...]:
+        candidates = (self._versions[policy.name] for policy in selecting if face.required_permissions)
+        return tuple(
+            each for each in candidates if all(not one.provisional and one.selects_by_name(face) for one in each)
+        )
 
     def verdict(self, access: Access, caller: Caller) -> Verdict:
         verdict = self._verdicts.get((access, caller))

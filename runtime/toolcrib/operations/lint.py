@@ -1,7 +1,8 @@
 """Checks files for all that the API server or the operator would refuse, and for likely mistakes."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import jsonschema_rs
@@ -12,9 +13,11 @@ from toolcrib.install.crds import definitions
 from toolcrib.operations import altered
 from toolcrib.resources import manifests
 from toolcrib.resources.base import API_VERSION
-from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL
+from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
-from toolcrib.state.coverage import Index, coverage
+from toolcrib.resources.server import ToolServerSpec
+from toolcrib.rules.policy import Policy
+from toolcrib.state.coverage import Index, coverage, may_select_server, shortfall
 from toolcrib.state.files import Folder, compile_files
 from toolcrib.state.format import encode_policies
 
@@ -91,20 +94,38 @@ def _refusal(manifest: Manifest) -> SpecError | None:
 
 def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
     """References between tools and policies that lead nowhere in these files."""
-    defined = [key for peer in peers for key in peer.seen]
-    policies = {name for kind, name in defined if kind == POLICY.name}
-    for state, manifest in folder.tools.values():
-        for index, name in enumerate(state.faces[0].required_policies):
-            if name not in policies:
-                cause = f'the ToolPolicy "{name}" is not in these files. The tool is unavailable until it is applied'
-                yield manifest, SpecError(("spec", "requiredPolicies", index), cause)
+    yield from _unmet_requirements(folder, peers)
     states = [state for peer in peers for state, _ in peer.tools.values()]
-    if len(states) < sum(kind == TOOL.name for kind, _ in defined):
-        return  # A faulty Tool may be the one that a policy is about.
-    tools = Index(states)
+    servers = {name: spec for peer in peers for name, (spec, _) in peer.servers.items()}
+    defined = Counter(kind for peer in peers for kind, _ in peer.seen)
+    if len(states) < defined[TOOL.name] or sum(len(peer.servers) for peer in peers) < defined[SERVER.name]:
+        return  # A faulty Tool or ToolServer may be the one that a policy is about.
+    tools = Index(states, servers)
     for policy, manifest in folder.policies.values():
-        selected, unknown = coverage(policy, tools)
-        if not selected:
-            yield manifest, SpecError(("spec", "tools"), "selects no Tool in these files")
-        else:
-            yield from ((manifest, error) for error in unknown)
+        _, unmatched, unknown = coverage(policy, tools)
+        yield from ((manifest, SpecError(error.path, f"{error.cause} in these files")) for error in unmatched)
+        yield from ((manifest, error) for error in unknown)
+
+
+def _unmet_requirements(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
+    def check(names: list[str], selects: Callable[[Policy], bool], *path: str) -> Iterator[SpecError]:
+        for index, name in enumerate(names):
+            found = [peer.policies[name][0] for peer in peers if name in peer.policies]
+            if not any((POLICY.name, name) in peer.seen for peer in peers):
+                cause = f'the ToolPolicy "{name}" is not in these files. The tool is unavailable until it is applied'
+                yield SpecError((*path, "requiredPolicies", index), cause)
+            elif found and (lack := shortfall(found, selects)):
+                cause = f'the ToolPolicy "{name}" {lack}, so the tool is unavailable'
+                yield SpecError((*path, "requiredPolicies", index), cause)
+
+    for state, manifest in folder.tools.values():
+        errors = check(state.faces[0].required_policies, state.is_selected_by, "spec")
+        yield from ((manifest, error) for error in errors)
+    for name, (server, manifest) in folder.servers.items():
+        selects = functools.partial(_may_select, name, server)
+        errors = check(server.template.required_policies, selects, "spec", "template")
+        yield from ((manifest, error) for error in errors)
+
+
+def _may_select(name: str, server: ToolServerSpec, policy: Policy) -> bool:
+    return may_select_server(policy.tools, name, server)

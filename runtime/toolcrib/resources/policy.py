@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 import re
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,7 +16,7 @@ from toolcrib.resources.tool import Approval
 
 class ToolSelector(Selector):
     names: Words | None = None
-    """Names that models call. `*` and `?` are wildcards."""
+    """Names that models call, with `*` and `?` as wildcards. Restrictions match a tool's other names too."""
     groups: Words | None = None
     """Values of `spec.group`."""
     match_labels: dict[str, str] | None = Field(default=None, min_length=1)
@@ -25,11 +26,11 @@ class ToolSelector(Selector):
     def _names(self) -> re.Pattern[str]:
         return wildcards(self.names or ["*"])
 
-    def selects(self, name: str, group: str | None, labels: dict[str, str]) -> bool:
+    def selects(self, names: Iterable[str], group: str | None, labels: dict[str, str]) -> bool:
         return (
             (self.groups is None or group in self.groups)
             and (self.match_labels is None or self.match_labels.items() <= labels.items())
-            and self._names.match(name) is not None
+            and any(map(self._names.match, names))
         )
 
 

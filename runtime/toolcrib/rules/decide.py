@@ -11,6 +11,9 @@ from toolcrib.resources.tool import Approval, Controls
 from toolcrib.rules.condition import Outcome
 from toolcrib.rules.policy import BoundRule, Policy
 
+Versions = tuple[Policy, ...]
+"""Every version of one policy that is in force."""
+
 
 class Need(NamedTuple):
     """The approval that a call needs."""
@@ -75,27 +78,34 @@ def sentence(rule: BoundRule, outcome: Outcome = True) -> str:
 class Access:
     """Each spec in play for a tool, with the policies that select it. Tools that are alike share one."""
 
-    def __init__(self, controls: Sequence[Controls], selecting: Sequence[Sequence[Policy]], loaded: set[str]) -> None:
-        self.policies = list(dict.fromkeys(policy for policies in selecting for policy in policies))
-        self.bar = self._bar(controls, loaded)
+    def __init__(
+        self,
+        controls: Sequence[Controls],
+        policies: Sequence[Policy],
+        grantors: Sequence[Sequence[Versions]],
+        unmet: Sequence[str],
+    ) -> None:
+        """`grantors` has the policies that may grant, for each spec. `unmet` says what `requiredPolicies` lacks."""
+        self.policies = policies
+        self.bar = self._bar(controls, unmet)
         asks = (control.approval for control in controls if control.approval)
         self.need = _strictest(_need(ask, "Required by the Tool.", "spec.approval") for ask in asks)
         # A Grant that selects only an edited spec must not open the revision that is still being served.
         self._required = [
-            (set(control.required_permissions), {policy.name for policy in policies})
-            for control, policies in zip(controls, selecting, strict=True)
+            (set(control.required_permissions), its_grantors)
+            for control, its_grantors in zip(controls, grantors, strict=True)
             if control.required_permissions
         ]
 
-    def _bar(self, controls: Sequence[Controls], loaded: set[str]) -> Bar | None:
+    def _bar(self, controls: Sequence[Controls], unmet: Sequence[str]) -> Bar | None:
         if not all(control.enabled for control in controls):
             return Bar("denied", "disabled", "is disabled.", "spec.enabled")
         for policy in self.policies:
             if policy.spec is None:
                 why = f'falls under policy "{policy.name}", which this Toolbox cannot read ({policy.problem}).'
                 return Bar("unavailable", "policy_unreadable", why, policy.name)
-        if missing := sorted({name for control in controls for name in control.required_policies} - loaded):
-            why = f"waits for a policy that is not loaded: {', '.join(missing)}."
+        if unmet:
+            why = f"waits for a policy that it requires: {'; '.join(unmet)}."
             return Bar("unavailable", "policy_missing", why, "spec.requiredPolicies")
         return None
 
@@ -136,8 +146,9 @@ class Access:
 
     def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
         missing: set[str] = set()
+        holding = {rule for rule in rules if rule.enforced}
         for required, grantors in self._required:
-            granted = (rule.spec.permissions or () for rule in rules if rule.enforced and rule.policy in grantors)
+            granted = (_granted(versions, holding) for versions in grantors)
             missing |= required.difference(caller.permissions, *granted)
         if not missing:
             return None
@@ -146,6 +157,14 @@ class Access:
             if isinstance(outcome, str) and missing.intersection(rule.spec.permissions or ()):
                 why += f" It is not granted by {sentence(rule, outcome)}"
         return Bar("denied", "permission", why, "spec.requiredPermissions")
+
+
+def _granted(versions: Versions, holding: set[BoundRule]) -> set[str]:
+    """While a policy is changing, it grants only what all its versions grant."""
+    each = (
+        {name for rule in holding.intersection(one.rules) for name in rule.spec.permissions or ()} for one in versions
+    )
+    return set.intersection(*each)
 
 
 def _denial(enforced: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:

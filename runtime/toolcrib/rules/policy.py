@@ -1,5 +1,7 @@
 """One ToolPolicy, ready to be applied."""
 
+from collections.abc import Iterable
+
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
@@ -26,11 +28,19 @@ class BoundRule:
 
 
 class Policy:
-    def __init__(self, record: Json) -> None:
+    """One version of a ToolPolicy. Several versions of one policy are in force while a change is under way."""
+
+    def __init__(self, record: Json, exempt: frozenset[str] = frozenset()) -> None:
         self.record = record
         self.name: str = record["name"]
+        self.is_stop: bool = record.get("stop", False)
         self.stopped: str | None = record.get("stopped")
         """The Tool that a stop is for. It stays stopped under whatever name a sync gives it."""
+        self.exempt = exempt
+        """The Tools from which a deleted stop has been lifted already."""
+        self.provisional: bool = self.is_stop or record.get("provisional", False)
+        """Whether it only restricts, as a policy does while it comes or goes: no Grant, no `requiredPolicies`."""
+        self.restricts = True
         self.problem: SpecError | None = None
         self.spec: ToolPolicySpec | None = None
         self.rules: list[BoundRule] = []
@@ -41,13 +51,23 @@ class Policy:
             self.tools = _salvaged_selector(record["spec"])
             return
         self.tools = self.spec.tools
+        self.restricts = any(rule.action != "Grant" for rule in self.spec.rules)
         for index, rule in enumerate(self.spec.rules):
             self.rules.append(bound := BoundRule(self.name, index, rule, enforced=self.spec.mode == "Enforce"))
             if bound.when and bound.when.problem and not self.problem:
                 self.problem = SpecError(("spec", "rules", index, "when"), bound.when.problem)
 
-    def selects(self, face: Face, resource: str) -> bool:
-        return self.tools is None or resource == self.stopped or self.tools.selects(face.name, face.group, face.labels)
+    def selects(self, face: Face, resource: str, aliases: Iterable[str] = ()) -> bool:
+        """A restriction matches under any name of the tool's. A stop for one Tool reaches no other by an alias."""
+        if resource in self.exempt:
+            return False
+        if self.stopped or not self.restricts:
+            return resource == self.stopped or self.selects_by_name(face)
+        return self.tools is None or self.tools.selects((face.name, resource, *aliases), face.group, face.labels)
+
+    def selects_by_name(self, face: Face) -> bool:
+        """Whether it selects the name that models call, which is the only one that a Grant matches."""
+        return self.tools is None or self.tools.selects((face.name,), face.group, face.labels)
 
     def rules_for(self, caller: Caller) -> list[BoundRule]:
         restricted, granted = self._covers(caller, in_doubt=True), self._covers(caller, in_doubt=False)

@@ -48,7 +48,7 @@ class Folder:
     """Empty for resources that name none."""
     tools: dict[str, tuple[ToolState, Manifest]] = field(default_factory=dict)
     policies: dict[str, tuple[Policy, Manifest]] = field(default_factory=dict)
-    servers: dict[str, Endpoint | None] = field(default_factory=dict)
+    servers: dict[str, tuple[ToolServerSpec, Manifest]] = field(default_factory=dict)
     elsewhere: Endpoint | None = None
     """Stands for a ToolServer that is not in the files."""
     secrets: dict[str, Json] = field(default_factory=dict)
@@ -59,7 +59,8 @@ class Folder:
 
 
 def _add_tool(folder: Folder, manifest: Manifest) -> None:
-    endpoint = folder.servers.get(server_of(manifest.resource) or "", folder.elsewhere)
+    server = folder.servers.get(server_of(manifest.resource) or "")
+    endpoint = server[0].mcp if server else folder.elsewhere
     state, problem, _ = compile_tool(manifest.resource, endpoint=endpoint)
     if state is None:
         raise problem or AssertionError
@@ -78,7 +79,8 @@ def _add_policy(folder: Folder, manifest: Manifest) -> None:
 
 def _add_server(folder: Folder, manifest: Manifest) -> None:
     check_size(manifest.resource)
-    folder.servers[manifest.resource["metadata"]["name"]] = ToolServerSpec.read(manifest.resource["spec"], "spec").mcp
+    spec = ToolServerSpec.read(manifest.resource["spec"], "spec")
+    folder.servers[manifest.resource["metadata"]["name"]] = spec, manifest
 
 
 class Reader(NamedTuple):

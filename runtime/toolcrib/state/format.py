@@ -12,10 +12,12 @@ from pydantic_core import from_json
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.base import GROUP, STOP_TARGET, Model
+from toolcrib.formats import names
+from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET, Model
 from toolcrib.resources.http import Endpoint, secret_names
-from toolcrib.resources.kinds import CONFIG_MAP, TOOL
+from toolcrib.resources.kinds import CONFIG_MAP, TOOL, labels_of
 from toolcrib.resources.tool import Definition, Face, Rollout
+from toolcrib.rules.policy import Policy
 from toolcrib.schemas import walk
 
 FORMAT: Literal[1] = 1
@@ -82,6 +84,15 @@ class ToolState(Model):
         """Every spec in play. The restrictions of all of them apply to everyone."""
         return [release.face for release in self.releases] + ([self.unserved] if self.unserved else [])
 
+    @functools.cached_property
+    def aliases(self) -> set[str]:
+        """Its other names, beside its own and its resource's: the one that providers see, and its MCP server's."""
+        upstream = {release.definition.mcp.tool for release in self.releases if release.definition.mcp}
+        return upstream | {names.exported(self.name)} - {self.name}
+
+    def is_selected_by(self, policy: Policy) -> bool:
+        return any(policy.selects(face, self.resource, self.aliases) for face in self.faces)
+
 
 @dataclass(frozen=True)
 class Unreadable:
@@ -116,6 +127,7 @@ def policy_record(resource: Json) -> Json:
     metadata = resource["metadata"]
     kind, _, stopped = (metadata.get("annotations") or {}).get(STOP_TARGET, "").partition("/")
     return {
+        **({"stop": True} if STOP_LABEL in labels_of(resource) else {}),
         **({"stopped": stopped} if kind == "tool" else {}),
         "name": metadata["name"],
         "uid": metadata.get("uid", ""),
@@ -126,21 +138,25 @@ def policy_record(resource: Json) -> Json:
 
 def encode_policies(records: list[Json]) -> tuple[Json, set[str]]:
     """The ConfigMap, and the policies that did not fit. Those are cut down to close what they select."""
-    kept = {record["name"]: record for record in sorted(records, key=lambda record: record["name"])}
-    cut: set[str] = set()
-    while len(packed := _pack(list(kept.values()))) > MAX_POLICY_BYTES:
-        largest = sorted(kept.values(), key=lambda record: len(jsontext.dump(record)), reverse=True)
-        if not largest[0]["spec"]:
-            return _policy_map(_pack(None)), set(kept)
-        for record in largest[: 1 + len(cut)]:
-            tools = None if record["name"] in cut else record["spec"].get("tools")
-            kept[record["name"]] = record | {"spec": {"tools": tools} if tools else {}}
-            cut.add(record["name"])
-    return _policy_map(packed), cut
+    kept = sorted(records, key=lambda record: record["name"])
+    cut: set[int] = set()
+    while len(packed := _pack(kept)) > MAX_POLICY_BYTES:
+        largest = sorted(range(len(kept)), key=lambda index: len(jsontext.dump(kept[index])), reverse=True)
+        if not kept[largest[0]]["spec"]:
+            return _policy_map(_pack(None)), {record["name"] for record in kept}
+        for index in largest[: 1 + len(cut)]:
+            tools = None if index in cut else kept[index]["spec"].get("tools")
+            kept[index] = kept[index] | {"spec": {"tools": tools} if tools else {}}
+            cut.add(index)
+    return _policy_map(packed), {kept[index]["name"] for index in cut if not kept[index].get("superseded")}
 
 
 def _pack(records: list[Json] | None) -> bytes:
-    return gzip.compress(jsontext.canonical({"format": FORMAT, "policies": records}).encode(), 6, mtime=0)
+    """Stops and superseded versions have a key of their own, since release 0.1 would take them for policies."""
+    state: Json = {"format": FORMAT, "policies": None if records is None else []}
+    for record in records or ():
+        state.setdefault("held" if record.get("stop") or record.get("superseded") else "policies", []).append(record)
+    return gzip.compress(jsontext.canonical(state).encode(), 6, mtime=0)
 
 
 def _policy_map(packed: bytes) -> Json:
@@ -152,7 +168,7 @@ def decode_policies(config_map: Json) -> list[Json] | Unreadable:
     try:
         state = json.loads(gzip.decompress(base64.b64decode(config_map["binaryData"]["policies.json.gz"])))
         if state["format"] == FORMAT:
-            return list(state["policies"])
+            return [*state["policies"], *state.get("held", ())]
         return Unreadable(POLICIES, f"format {state['format']}")
     except (KeyError, TypeError, ValueError, OSError, EOFError) as error:
         return Unreadable(POLICIES, repr(error))

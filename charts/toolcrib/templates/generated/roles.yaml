@@ -123,6 +123,13 @@ rules:
 - apiGroups:
   - toolcrib.dev
   resources:
+  - tools
+  - toolservers
+  verbs:
+  - list
+- apiGroups:
+  - toolcrib.dev
+  resources:
   - toolcallapprovals
   verbs:
   - get

@@ -69,7 +69,8 @@ spec:
                     maxItems: 1000
                     minItems: 1
                     type: array
-                    description: Names that models call. `*` and `?` are wildcards.
+                    description: Names that models call, with `*` and `?` as wildcards. Restrictions match a tool's
+                      other names too.
                   groups:
                     items:
                       maxLength: 253
