@@ -78,11 +78,10 @@ async def test_a_late_answer_to_a_status_write_does_not_bring_a_deleted_tool_bac
         # The watch on Tools has the first word after a Tool changes. Every other connection becomes slow.
         heard = []
         relay.lag = lambda number: (heard.append(number), 0.4 * (number != heard[0]))[1]
+        served = []
+        box.catalogue.observers.append(lambda: served.append("t" in names(box)))
         await space.edit("t", description="Edited.")
         await space.cluster.delete(TOOL, await space.settled("t"), as_read=False)
-        await answers(box, "t", "unknown_tool")
-        await space.put(tool("witness"))
-        relay.lag = lambda number: 0
-        await space.put(tool("later"))
-        await answers(box, "later", "ok")
-        assert (await box.call("t")).reason == "unknown_tool"
+        for generation in range(2):  # Each takes the operator longer than the late answer and a new ConfigMap do.
+            await space.put(tool("witness", description=f"Edit {generation}."))
+        assert served == sorted(served, reverse=True) and not served[-1]
