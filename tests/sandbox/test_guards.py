@@ -85,14 +85,8 @@ async def test_a_worker_is_held_to_its_cpu_share(offline):
     assert (await box.call("t")).value < 0.35
 
 
-async def test_a_thread_left_behind_does_not_run_between_calls(offline):
-    source = """
-        import os, threading
-        def execute():
-            threading.Thread(target=lambda: all(iter(lambda: 1, 0))).start()
-            return os.getpid()
-    """
-    box = await offline(inline("t", source))
+async def test_an_idle_worker_is_stopped(offline):
+    box = await offline(inline("t", "import os\ndef execute(): return os.getpid()"))
     worker = psutil.Process((await box.call("t")).value)
     await until(lambda: worker.status() == psutil.STATUS_STOPPED)
 

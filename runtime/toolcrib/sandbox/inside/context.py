@@ -1,32 +1,23 @@
 """The `ctx` that an inline tool may ask for, and the channel to the agent behind it."""
 
 import base64
-import datetime
 import io
 import json
 import logging
+import os
 import socket
 import threading
 import types
 from collections.abc import Generator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
+
+from .encoding import encode
 
 MAX_LOG_LINES = 100
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
-        return list(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if type(value).__module__ in ("decimal", "uuid"):
-        return str(value)
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False, default=_plain).encode
+def frame(kind: bytes, value: Any) -> bytes:
+    return kind + encode(value).encode() + b"\n"
 
 
 class Channel:
@@ -37,24 +28,39 @@ class Channel:
         self._lines = open(connection.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._sending, self._asking = threading.Lock(), threading.Lock()
         self.logged = 0
+        self.call = 0
+        """The number of the call that may fetch."""
 
-    def send(self, kind: bytes, value: Any) -> None:
-        frame = kind + _encode(value).encode() + b"\n"
+    def send(self, line: bytes) -> None:
         with self._sending:
-            self._connection.sendall(frame)
+            self._connection.sendall(line)
+
+    def send_last(self, line: bytes) -> NoReturn:
+        """A small letter says that the worker ends with this answer. No other thread gets to send after it."""
+        self._sending.acquire()
+        self._connection.sendall(line[:1].lower() + line[1:])
+        os._exit(0)
 
     def receive(self) -> Any:
         return json.loads(self._lines.readline().decode())
 
-    def ask(self, kind: bytes, value: Any) -> Any:
+    def fetch(self, call: int, request: dict[str, Any]) -> Any:
         with self._asking:
-            self.send(kind, value)
+            if call != self.call:
+                raise FetchError("this ctx belongs to a call that has ended")
+            self.send(frame(b"F", request))
             return self.receive()
+
+    def end_call(self) -> None:
+        """Refuses the call's further fetches, and waits for one that a thread has under way."""
+        self.call += 1
+        with self._asking:
+            pass
 
     def log(self, level: int, text: str) -> None:
         self.logged += 1
         if self.logged <= MAX_LOG_LINES:
-            self.send(b"L", [level, text[:20_000].encode(errors="replace").decode()])
+            self.send(frame(b"L", [level, text[:20_000].encode(errors="replace").decode()]))
 
 
 class LogHandler(logging.Handler):
@@ -105,7 +111,7 @@ class Context:
     logger = logging.getLogger("tool")
 
     def __init__(self, channel: Channel, caller: dict[str, Any], secrets: dict[str, dict[str, str]]) -> None:
-        self._channel = channel
+        self._channel, self._call = channel, channel.call
         self.caller = types.SimpleNamespace(**caller)
         self.secrets = secrets
 
@@ -121,10 +127,10 @@ class Context:
     ) -> Response:
         headers = dict(headers or {})
         if json is not None:
-            body, headers = _encode(json), {"Content-Type": "application/json"} | headers
+            body, headers = encode(json), {"Content-Type": "application/json"} | headers
         content = base64.b64encode(body.encode() if isinstance(body, str) else body).decode()
         request = {"url": url, "method": method, "params": params or {}, "headers": headers, "body": content}
-        answer = self._channel.ask(b"F", request)
+        answer = self._channel.fetch(self._call, request)
         if "error" in answer:
             raise FetchError(answer["error"])
         return Response(**answer)

@@ -57,6 +57,6 @@ def _fork(control: socket.socket, descriptor: int, confinement: confine.Confinem
         os.dup2(1, 2)
         if confinement:
             confinement.enter(memory)
-        serve(connection)
+        serve(connection, confined=confinement is not None)
     finally:
         os._exit(1)
