@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 from toolcrib.backends.secrets import Secrets
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.masking import printable, scrub
-from toolcrib.core.result import Halt, failed
+from toolcrib.core.result import Halt, failed, outcome_unknown
 from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.executors.fetch import fetch
 from toolcrib.executors.outbound import Outbound
@@ -22,6 +23,7 @@ from toolcrib.sandbox.worker import Worker
 from toolcrib.state.format import Release
 
 UNCONFINED = "TOOLCRIB_RUN_INLINE_TOOLS_UNCONFINED"
+_READS = ("GET", "HEAD", "OPTIONS")
 log = logging.getLogger("toolcrib.inline")
 
 
@@ -49,6 +51,7 @@ class InlineTools:
             log.warning("there is no sandbox here (%s): inline tools run with all of this user's rights", lacking)
             self._lacking = None
         self.loader = Loader(confined=not lacking)
+        self.on_load_failure: Callable[[Release], None] = lambda release: None
 
     def obstacle(self, release: Release) -> str | None:
         return self._lacking and f"needs the sandbox, and {self._lacking}. On a laptop, {UNCONFINED}=1 runs it without."
@@ -60,61 +63,107 @@ class InlineTools:
 
     async def run(self, job: Job) -> Any:
         definition = job.release.definition
-        assert definition.python
-        secrets = {name: await self._secrets.read(name) for name in definition.python.secrets}
+        python = definition.python
+        assert python
+        secrets = {name: await self._secrets.read(name) for name in python.secrets}
         job.secrets += [value for data in secrets.values() for value in data.values()]
         entry = self.loader.entry(Key(job.name, definition.code, job.caller.tenant))
         load = functools.partial(self._load, job)
         worker = await self.loader.acquire(entry, load)
+        wrote = False
+
+        async def aside(kind: bytes, content: Any) -> Any:
+            nonlocal wrote
+            if kind != b"F":
+                _log(job, content)
+                return None
+            answer = await fetch(self._outbound, python.egress, content)
+            wrote = wrote or str(dict(content).get("method")).upper() not in _READS
+            return answer
+
         try:
             job.proceed()
             context = [dataclasses.asdict(job.caller), secrets] if worker.takes_context or job.arguments is None else []
-            aside = functools.partial(self._aside, job)
             kind, content = await worker.exchange([job.arguments, *context], job.max_output, aside)
             if kind == b"R":
                 return content
-            raise not_taken(content) if kind == b"I" else _failure(job, worker, content, loading=False)
+            raise not_taken(content) if kind == b"I" else _failure(job, worker, content)
+        except Halt as halt:
+            if wrote and halt.result.reason == "crashed":
+                raise outcome_unknown(halt.cause) from None
+            raise
         finally:
             self.loader.release(entry, worker, load)
 
+    def is_loaded(self, release: Release) -> bool:
+        return self.loader.holds(release.face.name, release.definition.code)
+
+    async def load_failure(self, release: Release) -> str | None:
+        """Why the source cannot be loaded, if it cannot.
+
+        It is tried in a worker of its own, outside the cache. That worker is given no Secret and no argument, so the
+        cause holds none and may be shown to anyone who can read the source.
+        """
+        try:
+            (await self._start(_Checkup(release, release.face.name), quiet=True)).kill()
+        except Halt as halt:
+            return None if halt.result.status == "unavailable" else halt.cause  # The machine's fault, or the source's.
+        return None
+
     async def _load(self, job: Job) -> Worker:
+        try:
+            return await self._start(job, quiet=False)
+        except Halt:
+            self.on_load_failure(job.release)
+            raise
+
+    async def _start(self, job: Job, *, quiet: bool) -> Worker:
+        async def aside(kind: bytes, content: Any) -> Any:
+            if kind == b"F":
+                return {"error": "only a call can fetch"}
+            if not quiet:
+                _log(job, content)
+            return None
+
         python, limits = job.release.definition.python, job.release.definition.limits
         assert python
-        worker = await self.loader.pool.spawn(int(amount(limits.memory)), amount(limits.cpu))
+        worker = await self.loader.pool.spawn(job.name, int(amount(limits.memory)), amount(limits.cpu))
         try:
             async with asyncio.timeout(seconds(limits.timeout)):
-                kind, content = await worker.exchange(python.source, 2**20, functools.partial(self._aside, job))
+                kind, content = await worker.exchange(python.source, 2**20, aside)
         except TimeoutError:
-            raise Halt("timeout", "load", f"The tool did not load within {limits.timeout}. Do not retry.") from None
+            cause = f"The tool did not load within {limits.timeout}."
+            raise Halt("timeout", "load", cause, advice=" Do not retry.") from None
         if kind != b"R":
-            raise _failure(job, worker, content, loading=True)
+            worker.kill()
+            cause = f"The tool cannot be loaded: {_explain(job, worker, content, quiet=quiet)}"
+            raise Halt("error", "load", cause, advice="\nDo not retry: its author must fix it.")
         worker.takes_context = content is True
         return worker
-
-    async def _aside(self, job: Job, kind: bytes, content: Any) -> Any:
-        assert job.release.definition.python
-        if kind == b"F":
-            return await fetch(self._outbound, job.release.definition.python.egress, content)
-        level, text = content
-        if log.isEnabledFor(level := min(int(level), logging.ERROR)):
-            log.log(level, "%s: %s", job.name, printable(jsontext.clip(scrub(str(text), job.secrets), 2000)))
-        return None
 
     async def close(self) -> None:
         await self.loader.close()
 
 
-def _failure(job: Job, worker: Worker, report: Any, *, loading: bool) -> Halt:
-    """Logs the traceback for the tool's author, and gives the model one line."""
-    report = report if isinstance(report, dict) else {}
-    if loading or report.get("memory"):
+def _log(job: Job, line: Any) -> None:
+    level, text = line
+    if log.isEnabledFor(level := min(int(level), logging.ERROR)):
+        log.log(level, "%s: %s", job.name, printable(jsontext.clip(scrub(str(text), job.secrets), 2000)))
+
+
+def _failure(job: Job, worker: Worker, report: Any) -> Halt:
+    if out_of_memory := isinstance(report, dict) and report.get("memory"):
         worker.kill()
+    return failed("memory" if out_of_memory else "exception", f"The tool failed: {_explain(job, worker, report)}")
+
+
+def _explain(job: Job, worker: Worker, report: Any, *, quiet: bool = False) -> str:
+    """Logs the traceback for the tool's author, and gives one line for the model."""
+    report = report if isinstance(report, dict) else {}
     cause = scrub(str(report.get("cause")), job.secrets)
     if report.get("memory"):
         cause = f"it needs more than its memory limit of {worker.memory // 2**20} MiB"
-    trace = "\n".join(map(printable, scrub(str(report.get("trace")), job.secrets).split("\n")))
-    log.warning("%s (revision %s) failed:\n%s%s", job.name, job.release.revision, trace, printable(cause[:2000]))
-    cause = jsontext.clip(cause, 1000) + (f" (line {report['line']})" if type(report.get("line")) is int else "")
-    if loading:
-        return Halt("error", "load", f"The tool cannot be loaded: {cause}\nDo not retry: its author must fix it.")
-    return failed("memory" if report.get("memory") else "exception", f"The tool failed: {cause}")
+    if not quiet:
+        trace = "\n".join(map(printable, scrub(str(report.get("trace")), job.secrets).split("\n")))
+        log.warning("%s (revision %s) failed:\n%s%s", job.name, job.release.revision, trace, printable(cause[:2000]))
+    return jsontext.clip(cause, 1000) + (f" (line {report['line']})" if type(report.get("line")) is int else "")

@@ -73,19 +73,27 @@ class Loader:
             )
         return self._entries.setdefault(key, Entry())
 
+    def holds(self, tool: str, code: str) -> bool:
+        """Whether a worker has this source or is loading it, for any tenant."""
+        entries = (entry for key, entry in self._entries.items() if key.tool == tool and key.code == code)
+        return any(entry.loading or not all(worker.ended for worker in entry.workers) for entry in entries)
+
     async def acquire(self, entry: Entry, load: Load) -> Worker:
-        while entry.idle:
-            worker = entry.idle.pop()
+        """Gives a worker that is running, so that a call starts as soon as it is sent."""
+        while True:
+            worker = entry.idle.pop() if entry.idle else await self._wait_for_worker(entry, load)
             worker.busy = True
-            if worker.resting_size and not worker.ended:
+            if worker.paused and not worker.ended:
                 try:
-                    await self.pool.rouse(worker)
+                    await self.pool.resume(worker)
                 except asyncio.CancelledError:
-                    worker.kill()
                     self.release(entry, worker, load)
                     raise
             if not worker.ended:
                 return worker
+            self.release(entry, worker, load)
+
+    async def _wait_for_worker(self, entry: Entry, load: Load) -> Worker:
         if entry.failure and time.monotonic() < entry.failure[0]:
             raise _copy(entry.failure[1])
         turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
@@ -181,4 +189,4 @@ class Loader:
 
 def _copy(halt: Halt) -> Halt:
     """Each call needs a result of its own."""
-    return Halt(halt.result.status, halt.result.reason, halt.result.text)
+    return Halt(halt.result.status, halt.result.reason, halt.cause, advice=halt.result.text[len(halt.cause) :])

@@ -61,9 +61,12 @@ class Spawner:
         ours, theirs = socket.socketpair()
         with theirs:
             answer = self._ask(memory, theirs.fileno())
-        if (pid := await answer) < 0:
+        try:
+            if (pid := await answer) < 0:
+                raise OSError(os.strerror(-pid) if self.alive else "its fork server ended")
+        except BaseException:
             ours.close()
-            raise OSError(os.strerror(-pid) if self.alive else "its fork server ended")
+            raise
         return pid, ours
 
     def reap(self, pid: int) -> asyncio.Future[int]:

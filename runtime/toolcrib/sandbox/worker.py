@@ -9,7 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 import psutil
 from pydantic_core import to_json
@@ -27,12 +27,16 @@ Aside = Callable[[bytes, Any], Awaitable[Any]]
 
 
 class Worker(asyncio.Protocol):
-    def __init__(self, spawner: Spawner, pid: int, memory: int, cpu: float) -> None:
-        self.pid, self.memory, self._cpu, self._spawner = pid, memory, cpu, spawner
+    """One process that holds one source, and runs one call at a time."""
+
+    def __init__(self, spawner: Spawner, pid: int, tool: str, memory: int, cpu: float) -> None:
+        self.pid, self.tool, self.memory, self._cpu, self._spawner = pid, tool, memory, cpu, spawner
         self.busy = True
         self.takes_context = False
-        self.resting_size: int | None = None
-        """Its measured memory, while it is idle and stopped and so cannot grow."""
+        self.paused = False
+        self.resumed_at = time.monotonic()
+        self.held: int | None = None
+        """Its measured memory, once it is paused and so cannot grow."""
         self.ended: asyncio.Future[int] | None = None
         self._why: Halt | None = None
         self._loop = asyncio.get_running_loop()
@@ -44,7 +48,10 @@ class Worker(asyncio.Protocol):
         self._credit, self._used, self._metered_at = cpu * _BURST_SECONDS, 0.0, time.monotonic()
 
     async def connect(self, connection: socket.socket) -> None:
-        self._transport, _ = await self._loop.create_unix_connection(lambda: self, sock=connection)
+        await self._loop.create_unix_connection(lambda: self, sock=connection)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         if not self.busy:
@@ -85,9 +92,9 @@ class Worker(asyncio.Protocol):
                 self._unread -= len(frame) + 1
                 kind, content = frame[:1], jsontext.parse(frame[1:])
                 if kind not in (b"L", b"F"):
-                    if self._frames or self._partial:
+                    if kind.islower() or self._frames or self._partial:  # A small letter marks its last answer.
                         self.kill()
-                    return kind, content
+                    return kind.upper(), content
                 if (reply := await aside(kind, content)) is not None:
                     self._send(reply)
         except BaseException as error:
@@ -119,16 +126,24 @@ class Worker(asyncio.Protocol):
             self._stopped = stopped
             self._signal(signal.SIGSTOP if stopped else signal.SIGCONT)
 
-    def rouse(self) -> None:
-        self.resting_size = None
+    def resume(self) -> None:
+        self.paused, self.held, self.resumed_at = False, None, time.monotonic()
         self.meter()
 
-    def rest(self) -> None:
-        """Stops an idle worker, so that threads which a call left behind cannot run."""
+    def pause(self) -> None:
+        self.paused = True
         self._set_stopped(True)
-        with contextlib.suppress(psutil.Error):
-            self.resting_size = self.memory
-            self.resting_size = psutil.Process(self.pid).memory_info().rss
+
+    def measure(self) -> None:
+        """Sets `held`, unless the signal to stop has yet to take effect: until then the worker may still grow."""
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_STOPPED:
+                # The status is only the first thread's. Another may still be filling memory that it has mapped.
+                usage = process.memory_info()
+                self.held = min(self.memory, usage.rss if process.num_threads() == 1 else usage.vms)
+        except psutil.Error:
+            self.held = self.memory
 
     def meter(self) -> None:
         """Holds the worker to its share of a CPU, by stopping it while it is in debt."""
