@@ -3,7 +3,8 @@
 import time
 
 from toolcrib.backends.mirror import Change
-from toolcrib.core.jsontext import Json
+from toolcrib.core.jsontext import Json, clip
+from toolcrib.core.masking import printable
 from toolcrib.resources.kinds import LEASE, Kind
 from toolcrib.state.presence import Pod, named
 from toolcrib_operator.scope import Condition, Scope
@@ -71,6 +72,9 @@ class Pods:
         elif lagging:
             propagated = Condition("Propagated", False, "Lagging", f"Not yet loaded by {named(lagging)}.")
         if failing:
-            return [propagated, Condition("Healthy", False, "Unhealthy", f"Failing its check at {named(failing)}.")]
+            # The least of the causes, so that the message does not depend on the order in which pods reported.
+            cause = min(filter(None, (pod.report.causes.get(status["name"]) for pod in failing)), default=None)
+            message = f"Failing its check at {named(failing)}" + (f": {clip(printable(cause), 500)}" if cause else ".")
+            return [propagated, Condition("Healthy", False, "Unhealthy", message)]
         healthy = Condition("Healthy", True, "NoFailures", "No Toolbox reports a failing health check.")
         return [propagated, healthy] if "name" in status else [propagated]

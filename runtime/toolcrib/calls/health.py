@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from toolcrib.calls.catalogue import Catalogue
+from toolcrib.calls.load_checks import LoadChecks
 from toolcrib.core.background import Background
 from toolcrib.core.masking import printable
 from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.base import Probe
+from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.outbound import Outbound
 from toolcrib.resources.base import seconds
 from toolcrib.resources.tool import HealthCheck
@@ -34,12 +36,19 @@ class _Watch:
 
 
 class Health:
+    """Keeps the catalogue's list of unhealthy tools, from their probes and from loading their source."""
+
     def __init__(self, catalogue: Catalogue, outbound: Outbound, background: Background) -> None:
         self._catalogue, self._outbound, self._background = catalogue, outbound, background
         self._watches: dict[Hashable, _Watch] = {}
         self._usual = HealthCheck()
+        inline = catalogue.executors["python"]
+        assert isinstance(inline, InlineTools)
+        self._loads = LoadChecks(inline, self._publish)
 
     async def follow(self) -> None:
+        self._background.start(self._loads.check_new())
+        self._background.start(self._loads.retry_failed())
         changed = asyncio.Event()
         changed.set()
         with self._catalogue.listening(changed):
@@ -48,10 +57,12 @@ class Health:
                 changed.clear()
                 self._survey()
 
+    def _in_service(self, release: Release) -> bool:
+        executor = self._catalogue.executors[release.definition.implementation]
+        return release.face.enabled and not executor.obstacle(release)
+
     def _probe(self, release: Release) -> Probe | None:
         executor, check = self._catalogue.executors[release.definition.implementation], release.face.health_check
-        if not release.face.enabled or executor.obstacle(release):
-            return None
         if check and check.url:
             return Probe(check.url, functools.partial(self._get, check.url))
         return executor.probe(release)
@@ -63,8 +74,11 @@ class Health:
 
     def _survey(self) -> None:
         old, self._watches = self._watches, {}
+        inline = {}
         for name, tool in self._catalogue.snapshot.tools.items():
-            for release in tool.state.releases:
+            for release in filter(self._in_service, tool.state.releases):
+                if release.definition.python:
+                    inline[name, release.revision] = release
                 if probe := self._probe(release):
                     check = release.face.health_check or self._usual
                     if (watch := self._watches.get(key := (probe.key, check))) is None:
@@ -75,6 +89,7 @@ class Health:
         for watch in old.values():
             assert watch.task
             watch.task.cancel()
+        self._loads.track(inline)
         self._publish()
 
     async def _keep_probing(self, watch: _Watch) -> None:
@@ -93,6 +108,7 @@ class Health:
 
     def _publish(self) -> None:
         unhealthy = {tool: watch.cause for watch in self._watches.values() if watch.cause for tool in watch.tools}
+        unhealthy |= self._loads.causes
         if unhealthy != self._catalogue.unhealthy:
             self._catalogue.unhealthy = unhealthy
             self._catalogue.touch()

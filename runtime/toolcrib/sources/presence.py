@@ -19,6 +19,8 @@ from toolcrib.sources.cluster import ClusterSource
 from toolcrib.state.presence import HEARTBEAT_SECONDS, REPORT, SILENT_SECONDS, TOOLBOX_LABEL, Report
 
 _NAMES = 400
+_CAUSE_BYTES = 300
+_ALL_CAUSES_BYTES = 32 * 1024
 log = logging.getLogger("toolcrib")
 
 
@@ -44,11 +46,13 @@ class Presence:
         closed = len(unreadable) > _NAMES or (
             snapshot.policies.bar and snapshot.policies.bar.reason == "state_unreadable"
         )
+        unhealthy = sorted((name, cause) for (name, _), cause in self._catalogue.unhealthy.items())[:_NAMES]
         loaded = {
             "position": 0 if closed else self._source.position,
             "stops": self._source.stops,
             "unreadable": set() if closed else unreadable,
-            "unhealthy": set(sorted(name for name, _ in self._catalogue.unhealthy)[:_NAMES]),
+            "unhealthy": {name for name, _ in unhealthy},
+            "causes": _causes(unhealthy),
         }
         return self._about.model_copy(update=loaded)
 
@@ -91,3 +95,14 @@ class Presence:
             return False
         self._exists, self._failing = True, False
         return True
+
+
+def _causes(unhealthy: list[tuple[str, str]]) -> dict[str, str]:
+    """The first few, cut short. The API server refuses a Lease whose annotations pass 256 KiB."""
+    causes, room = {}, _ALL_CAUSES_BYTES
+    for name, cause in unhealthy:
+        short = cause.encode(errors="replace")[:_CAUSE_BYTES].decode(errors="ignore")
+        if (room := room - len(jsontext.dump([name, short]).encode())) < 0:
+            break
+        causes[name] = short
+    return causes

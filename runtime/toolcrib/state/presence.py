@@ -30,6 +30,8 @@ class Report(BaseModel):
     unreadable: set[str] = set()
     """`Tool/NAME` or `ToolPolicy/NAME` for what it has received and cannot understand."""
     unhealthy: set[str] = set()
+    causes: dict[str, str] = {}
+    """Why, for as many of the unhealthy as there is room for."""
 
 
 class Pod(NamedTuple):
