@@ -1,5 +1,8 @@
 import asyncio
+import base64
 import json
+import random
+from decimal import Decimal
 
 import mcp_types as types
 import pytest
@@ -11,12 +14,13 @@ from mcp.shared.inbound import encode_header_value
 from mcp.shared.message import ServerMessageMetadata
 
 from tests.harness import ANY_OBJECT, answers, names, publish, secret, tool, until
-from tests.servers.upstreams import SESSIONS, STATELESS
+from tests.servers.upstreams import SESSIONS, STATELESS, Events
 from tests.servers.upstreams import everything as everything
 from tests.servers.upstreams import mcp_servers as mcp_servers
+from toolcrib import Caller
 from toolcrib.core import tracing
 from toolcrib.core.result import Halt, unavailable
-from toolcrib.executors import mcp_client, mcp_wire
+from toolcrib.executors import mcp_wire
 from toolcrib.executors.mcp_client import McpClient
 from toolcrib.executors.outbound import Outbound
 from toolcrib.resources.kinds import SERVER
@@ -52,9 +56,41 @@ def misbehave(upstream, answer):
         given = {"result": {"supportedVersions": [STATELESS]}} if message["method"] == "server/discover" else answer
         if isinstance(given, bytes):
             return web.Response(body=given, content_type="text/event-stream")
-        return given(request) if callable(given) else web.json_response({"id": message["id"]} | given)
+        given = given(message) if callable(given) else given
+        return web.json_response({"id": message["id"]} | given) if isinstance(given, dict) else given
 
     upstream.answer = handle
+
+
+def endless(stem):
+    return lambda message: {"result": {"tools": [{"name": f"{stem}{message['id']}"}], "nextCursor": "1"}}
+
+
+def with_sessions(upstream, post, get):
+    """Makes `upstream` a server of the older revision. `post(id)` and `get(id)` give a stream's body, or a status."""
+    calls = []
+
+    async def handle(request):
+        message = await request.json() if request.method == "POST" else {}
+        if message.get("method") == "initialize":
+            hello = {"id": message["id"], "result": {"protocolVersion": SESSIONS}}
+            return web.json_response(hello, headers={"Mcp-Session-Id": "s"})
+        if message.get("method") == "tools/call":
+            calls.append(message["id"])
+        elif request.method != "GET":
+            return web.Response(status=202)
+        given = (post if message else get)(calls[-1])
+        if isinstance(given, int):
+            return web.Response(status=given)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(given.encode())
+        if not given.endswith("\n\n"):
+            request.transport.close()
+        return response
+
+    upstream.answer = handle
+    return calls
 
 
 @both
@@ -93,7 +129,7 @@ async def test_a_call_that_breaks_is_not_sent_again(mcp_servers, through, revisi
     await until(lambda: server.calls)
     await server.stop()
     await server.start()
-    assert "may have had an effect" in (await call).text
+    assert (result := await call).status == "error" and "effect" in result.text
     assert len(server.sent("tools/call")) == 1
 
 
@@ -158,7 +194,7 @@ async def test_a_reply_that_cannot_be_sent_does_not_pass_for_a_call_that_did_not
 
     monkeypatch.setattr(mcp_wire.Session, "tell", refused)
     misbehave(upstream, b'data: {"id": 1, "method": "ping"}\n\n')
-    assert "may have had an effect" in (await (await through(upstream.url)).call("act")).text
+    assert (await (await through(upstream.url)).call("act")).reason == "outcome_unknown"
 
 
 async def test_marked_arguments_are_mirrored_in_headers(mcp_servers, through):
@@ -195,7 +231,7 @@ def test_events_are_read_however_the_stream_is_cut(texts, end, size):
                 yield body[start : start + size]
 
     async def read():
-        return [data.split() async for data in mcp_wire._events(Stream(), 10_000)]
+        return [data.split() async for data in mcp_wire._events(Stream(), 10_000, mcp_wire._Position())]
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         assert runner.run(read()) == [[b"x", text.encode()] for text in texts]
@@ -261,8 +297,8 @@ async def test_every_kind_of_content_passes_through_from_a_third_partys_server(e
 
 async def test_a_session_that_a_third_partys_server_forgot_is_replaced(everything, client):
     listed = await client.list_tools(everything, {})
-    (opening,) = client._sessions.values()
-    await opening.result().end()  # From here on it answers 400, not the 404 of the specification.
+    (slot,) = client._sessions
+    await slot.session.end()  # From here on it answers 400, not the 404 of the specification.
     assert await client.list_tools(everything, {}) == listed
 
 
@@ -273,13 +309,13 @@ async def test_a_list_has_all_its_pages(mcp_servers, client, revision):
 
 
 async def test_sessions_are_kept_by_header_values_bounded_and_ended(mcp_servers, client, monkeypatch):
-    monkeypatch.setattr(mcp_client, "MAX_SESSIONS", 2)
+    monkeypatch.setattr("toolcrib.executors.mcp_sessions.MAX_SESSIONS", 2)
     server = await mcp_servers(revision=SESSIONS)
     for key in "abacab":
         await client.list_tools(server.url, {"X-Key": key})
     assert [request["headers"]["x-key"] for request in server.sent("initialize")] == list("abcb")
     await client.close()
-    assert sorted(request["headers"]["x-key"] for request in server.sent("DELETE")) == ["a", "b"]
+    assert sorted(request["headers"]["x-key"] for request in server.sent("DELETE")) == list("abbc")
 
 
 @pytest.mark.parametrize(
@@ -290,8 +326,8 @@ async def test_sessions_are_kept_by_header_values_bounded_and_ended(mcp_servers,
         ({"result": "PRIVATE"}, "not an object"),
         ({"result": {"tools": ["PRIVATE"]}}, "objects with names"),
         ({"result": {"tools": [], "nextCursor": ["PRIVATE"]}}, "not a string"),
-        ({"result": {"tools": [], "nextCursor": "PRIVATE"}}, "1,000 pages"),
-        ({"result": {"tools": [{"name": "PRIVATE" * 2**17}], "nextCursor": "1"}}, "16 MiB"),
+        (endless("PRIVATE"), "1,000 pages"),
+        (endless("PRIVATE" * 2**17), "16 MiB"),
         (lambda _: web.Response(text="PRIVATE", status=500), "HTTP 500"),
         (lambda _: web.Response(text="PRIVATE"), "as JSON"),
     ],
@@ -315,7 +351,7 @@ async def test_a_bad_list_is_explained_without_being_quoted(upstream, client, an
         (b"data: []\n\n", "error", "not a JSON-RPC message"),
         (b": bye\n\n", "error", "without an answer"),
         (lambda _: web.Response(status=404), "error", "HTTP 404"),
-        (lambda _: web.Response(status=502), "error", "HTTP 502"),
+        (lambda _: web.Response(status=500), "error", "HTTP 500"),
         (lambda _: web.Response(status=401), "unavailable", "HTTP 401"),
     ],
 )
@@ -324,6 +360,187 @@ async def test_an_odd_answer_is_explained_and_the_call_is_sent_once(upstream, th
     result = await (await through(upstream.url)).call("act")
     assert result.status == status and cause in result.text
     assert [request["headers"]["mcp-method"] for request in upstream.requests].count("tools/call") == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"id: 1\nretry: 1\n\n",
+        lambda _: web.Response(status=502),
+        lambda _: web.Response(status=504),
+        lambda _: web.Response(status=202),
+    ],
+)
+async def test_a_call_that_gets_no_answer_has_an_unknown_outcome(upstream, through, answer):
+    misbehave(upstream, answer)
+    result = await (await through(upstream.url)).call("act")
+    assert (result.status, result.reason) == ("error", "outcome_unknown")
+    assert [request["headers"]["mcp-method"] for request in upstream.requests] == ["server/discover", "tools/call"]
+
+
+async def test_a_stream_that_the_server_closes_is_resumed(mcp_servers, through):
+    async def answer(context, params):
+        await context.close_sse_stream()
+        await until(lambda: server.sent("GET"))
+        return {"content": [{"type": "text", "text": "done"}]}
+
+    server = await mcp_servers(revision=SESSIONS, event_store=Events(), retry_interval=10)
+    server.answer = answer
+    assert (await (await through(server.url)).call("act")).value == "done"
+    assert len(server.sent("tools/call")) == 1
+
+
+async def test_a_stream_that_breaks_is_resumed_from_its_last_whole_event(upstream, through):
+    progress = [f'id: {n}\ndata: {{"method": "notifications/progress"}}\n\n' for n in range(2, 9)]
+    rest = iter([503, *progress, 'id: 9\ndata: {"id": ID, "res', 'data: {"id": ID, "result": {"content": []}}\n\n'])
+
+    def get(id):
+        return given.replace("ID", str(id)) if isinstance(given := next(rest), str) else given
+
+    calls = with_sessions(upstream, lambda _: "id: 1\nretry: 1\ndata:\n\n", get)
+    assert (await (await through(upstream.url)).call("act")).status == "ok" and len(calls) == 1
+    asked = [request["headers"]["last-event-id"] for request in upstream.requests if request["method"] == "GET"]
+    assert asked == list("1123456788")
+
+
+@pytest.mark.parametrize(("given", "tries"), [(404, 1), (405, 1), (503, 5), (": nothing\n\n", 5)])
+async def test_a_stream_that_cannot_be_resumed_has_an_unknown_outcome(upstream, through, given, tries):
+    calls = with_sessions(upstream, lambda _: "id: 1\nretry: 1\ndata:\n\n", lambda _: given)
+    assert (await (await through(upstream.url)).call("act")).reason == "outcome_unknown" and len(calls) == 1
+    assert [request["method"] for request in upstream.requests].count("GET") == tries
+
+
+async def test_a_server_that_is_gone_at_resumption_does_not_pass_for_a_call_that_did_not_run(mcp_servers, through):
+    async def answer(context, params):
+        await asyncio.Event().wait()
+
+    server = await mcp_servers(revision=SESSIONS, event_store=Events(), retry_interval=30)
+    server.answer = answer
+    call = asyncio.create_task((await through(server.url)).call("act"))
+    await until(lambda: server.calls)
+    await server.stop()
+    assert (await call).reason == "outcome_unknown"
+
+
+def remembering(server):
+    """Makes each call give what the last call in its session was sent."""
+    kept = {}
+
+    async def answer(context, params):
+        session = context.request.headers["mcp-session-id"]
+        before, kept[session] = kept.get(session, "nothing"), params.arguments["keep"]
+        return {"content": [{"type": "text", "text": before}]}
+
+    server.answer = answer
+
+
+async def test_each_caller_has_a_session_of_their_own(mcp_servers, through):
+    remembering(server := await mcp_servers(revision=SESSIONS))
+    box = await through(server.url)
+    callers = [Caller(), Caller("a"), Caller("b"), Caller("a", "acme"), Caller("a", agent="x"), Caller(session="s")]
+    for expected in (["nothing"] * len(callers), list(map(repr, callers))):
+        results = await asyncio.gather(*(box.call("act", {"keep": repr(caller)}, caller) for caller in callers))
+        assert [result.value for result in results] == expected
+
+
+@pytest.mark.parametrize("options", [{"revision": STATELESS}, {"revision": SESSIONS, "stateless_http": True}])
+async def test_callers_share_the_handshake_with_a_server_that_keeps_no_sessions(mcp_servers, through, options):
+    server = await mcp_servers(**options)
+    box = await through(server.url)
+    assert {(await box.call("act", {}, Caller(user))).status for user in "abc"} == {"ok"}
+    assert len(server.sent("server/discover")) == 1
+
+
+async def test_a_caller_with_too_many_sessions_loses_only_their_own_idle_ones(mcp_servers, through, monkeypatch):
+    monkeypatch.setattr("toolcrib.executors.mcp_sessions.MAX_SESSIONS", 4)
+    remembering(server := await mcp_servers(revision=SESSIONS))
+    box, usual, go_on = await through(server.url), server.answer, asyncio.Event()
+
+    async def answer(context, params):
+        if params.arguments["keep"] == "slow":
+            await go_on.wait()
+        return await usual(context, params)
+
+    server.answer = answer
+    await box.call("act", {"keep": "mine"}, Caller("quiet"))
+    slow = asyncio.create_task(box.call("act", {"keep": "slow"}, Caller("busy", session="slow")))
+    await until(lambda: len(server.calls) == 2)
+    for number in range(6):
+        await box.call("act", {"keep": ""}, Caller("busy", session=str(number)))
+    await until(lambda: len(server.sent("DELETE")) == 4)
+    go_on.set()
+    assert (await slow).status == "ok"
+    assert (await box.call("act", {"keep": ""}, Caller("quiet"))).value == "mine"
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        {None: ("a", ""), "": ("b", "2"), "2": ("c", None)},
+        {None: ("a", "1"), "1": ("", "2"), "2": ("bc", None)},
+        {None: ("ab", "1"), "1": ("bc", None)},
+        {None: ("ab", "1"), "1": ("c", ""), "": ("ab", "1")},
+        {None: ("abc", ""), "": {"error": {"code": -32602}}},
+        {None: ("ab", "1"), "1": ("c", "1")},
+        {None: ("ab", 1), 1: ("c", 2), 2: {"result": {"tools": None}}},
+        {None: ("abc", "0")} | {str(n): ("", str(n + 1)) for n in range(1000)},
+    ],
+    ids=["empty cursor", "empty page", "overlap", "restarts", "refuses", "repeats", "numbers", "never ends"],
+)
+async def test_a_list_is_whole_however_its_server_pages(upstream, client, pages):
+    def answer(message):
+        if isinstance(page := pages[message["params"].get("cursor")], dict):
+            return page
+        return {"result": {"tools": [{"name": name} for name in page[0]], "nextCursor": page[1]}}
+
+    misbehave(upstream, answer)
+    assert [entry["name"] for entry in await client.list_tools(upstream.url, {})] == list("abc")
+
+
+async def test_every_digit_of_structured_content_reaches_the_model(upstream, through):
+    def answer(message):
+        body = f'{{"id": {message["id"]}, "result": {{"content": [], "structuredContent": {written}}}}}'
+        return web.Response(text=body, content_type="application/json")
+
+    misbehave(upstream, answer)
+    box, chance = await through(upstream.url), random.Random(1)
+    numbers = ["12345678901234567.89", "9007199254740993e0", "1e-400", "0.1", "1" * 30]
+    numbers += [f"{chance.randrange(10 ** chance.randrange(20))}.{chance.randrange(10**9)}e{n}" for n in range(-25, 25)]
+    for number in numbers:
+        written = f'{{"total": [{number}, true, null], "\\u00e9\\"": "{number}"}}'
+        result = await box.call("act")
+        assert json.loads(result.text, parse_float=Decimal) == json.loads(written, parse_float=Decimal)
+        assert result.value == json.loads(written)
+        if number == numbers[0]:  # An MCP client gets the blocks in place of the text.
+            assert result.content == [{"type": "text", "text": result.text}]
+
+
+PNG = {"type": "image", "mimeType": "image/png"}
+
+
+@pytest.mark.parametrize(
+    ("block", "kept"),
+    [
+        (PNG | {"data": "not base64!"}, None),
+        (PNG | {"data": "AAAAA"}, None),
+        (PNG | {"data": "AAA\u00e9"}, None),
+        (PNG, None),
+        ({"type": "audio", "data": "AA==", "mimeType": 1}, None),
+        ({"type": "resource", "resource": {"uri": "file:///a", "blob": "?"}}, None),
+        ({"type": "resource", "resource": []}, None),
+        ({"type": "resource_link", "uri": "file:///a"}, None),
+        ({"type": "hologram"}, None),
+        (PNG | {"data": "-_-_\nAA"}, PNG | {"data": base64.b64encode(b"\xfb\xff\xbf\0").decode()}),
+        ({"type": "text", "text": "a", "annotations": {"priority": 9}}, {"type": "text", "text": "a"}),
+    ],
+)
+async def test_a_malformed_block_is_mended_or_replaced_and_the_others_are_kept(upstream, through, block, kept):
+    paid = {"type": "text", "text": "Paid.", "annotations": {"priority": 1}}
+    misbehave(upstream, {"result": {"content": [paid, block]}})
+    result = await (await through(upstream.url)).call("act")
+    assert result.status == "ok" and result.content[0] == paid
+    assert result.content[1] == kept if kept else "malformed" in result.content[1]["text"] in result.text
+    types.CallToolResult.model_validate({"content": result.content})
 
 
 async def test_a_failed_handshake_is_unavailable_and_is_tried_again(upstream, through):

@@ -11,6 +11,7 @@ import mcp_types as types
 import pytest
 import uvicorn
 from mcp.server.lowlevel import Server
+from mcp.server.streamable_http import EventMessage, EventStore
 
 from tests.harness import until
 from tests.node import installed, program
@@ -51,6 +52,24 @@ def everything(tmp_path_factory):
 
 class _Uvicorn(uvicorn.Server):
     capture_signals = contextlib.nullcontext
+
+
+class Events(EventStore):
+    """Lets a server's streams be resumed. An event's ID is its index."""
+
+    def __init__(self):
+        self.events = []
+
+    async def store_event(self, stream_id, message):
+        self.events.append((stream_id, message))
+        return str(len(self.events) - 1)
+
+    async def replay_events_after(self, last_event_id, send_callback):
+        wanted = self.events[int(last_event_id)][0]
+        for index, (stream, message) in enumerate(self.events):
+            if index > int(last_event_id) and stream == wanted and message:
+                await send_callback(EventMessage(message, str(index)))
+        return wanted
 
 
 class McpServer:

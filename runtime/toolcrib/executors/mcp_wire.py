@@ -5,6 +5,7 @@ import base64
 import contextlib
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from yarl import URL
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Halt, failed, too_large
+from toolcrib.core.result import Halt, outcome_unknown, too_large
 from toolcrib.executors.outbound import Outbound, read_capped
 
 STATELESS = "2026-07-28"
@@ -27,13 +28,18 @@ _ENVELOPE = {
 }
 _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _LINGER_SECONDS = 0.05
+_RESUME_ATTEMPTS = 5
+_RESUME_SECONDS = 0.25
 
 
 class Answer(NamedTuple):
+    """What a server said to one request."""
+
     status: int
     message: Json
     """Empty if an HTTP error came without a JSON-RPC one."""
-    size: int
+    data: bytes
+    """The message as it was written."""
     response: aiohttp.ClientResponse
 
     @property
@@ -58,6 +64,15 @@ class Answer(NamedTuple):
         if self.error:
             facts.append(f"error {code}" if type(code) is int and abs(code) < 2**31 else "an error")
         return f"The MCP server answered {method} with {' and '.join(facts) or 'a result that is not an object'}."
+
+
+@dataclass
+class _Position:
+    """How far an event stream has been read, which is where another connection takes it up."""
+
+    last_id: str = ""
+    retry: float = _RESUME_SECONDS
+    """How long to wait before that. The server may say."""
 
 
 class Session:
@@ -95,33 +110,63 @@ class Session:
                 headers = dict(_mirrored(schema, params["arguments"])) | headers
                 headers["mcp-name"] = _header_value(params["name"])
         body = to_json({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        position = _Position()
         async with self._outbound.request("POST", self._url, proceed, headers=headers, data=body) as response:
-            if response.status < 300 and response.content_type == "text/event-stream":
-                return await self._from_stream(response, id, limit)
             if response.status >= 300:
-                return Answer(response.status, await _complaint(response), 0, response)
-            data = await read_capped(response, limit)
-        if (message := _message(data)).get("id") != id and "error" not in message:
-            raise failed("upstream", "The MCP server's answer is not for the request that it was sent.")
-        return Answer(response.status, message, len(data), response)
+                return Answer(response.status, await _complaint(response), b"", response)
+            if response.content_type != "text/event-stream":
+                data = await read_capped(response, limit)
+                if (message := _message(data)).get("id") != id and "error" not in message:
+                    raise outcome_unknown("The MCP server's answer is not for the request that it was sent.")
+                return Answer(response.status, message, data, response)
+            if answer := await self._from_stream(response, id, limit, position):
+                return answer
+        if answer := await self._resume(response, id, limit, position):
+            return answer._replace(response=response)
+        raise outcome_unknown("The MCP server's stream ended without an answer, and could not be resumed.")
 
-    async def _from_stream(self, response: aiohttp.ClientResponse, id: int, limit: int) -> Answer:
-        async with contextlib.aclosing(_events(response.content, limit)) as events:
-            async for data in events:
-                message = _message(data)
-                if "method" in message:
-                    if "id" in message:
-                        declined = {"error": {"code": -32601, "message": "Method not found"}}
-                        reply: Json = {"result": {}} if message["method"] == "ping" else declined
-                        with contextlib.suppress(Halt):  # The reply's fate says nothing of the call's.
-                            await self.tell({"id": message["id"]} | reply)
-                elif message.get("id") == id or (message.get("id") is None and "error" in message):
-                    if not response.content.is_eof():  # Only a stream that has ended gives its connection back.
-                        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-                            async with asyncio.timeout(_LINGER_SECONDS):
-                                await response.content.wait_eof()
-                    return Answer(response.status, message, len(data), response)
-        raise failed("upstream", "The MCP server ended its stream without an answer.")
+    async def _resume(self, first: aiohttp.ClientResponse, id: int, limit: int, position: _Position) -> Answer | None:
+        """Asks for the rest of a stream. That is a GET, so the request itself is not sent again."""
+        headers = {name: value for name, value in self._headers.items() if name != "content-type"}
+        if not self.id and (begun := first.headers.get("mcp-session-id")):  # The stream answers `initialize`.
+            headers["mcp-session-id"] = begun
+        attempts = 0
+        while attempts < _RESUME_ATTEMPTS and not self.stateless and (last_id := position.last_id):
+            await asyncio.sleep(position.retry)
+            request = self._outbound.request("GET", self._url, headers=headers | {"last-event-id": last_id})
+            async with contextlib.AsyncExitStack() as stack:
+                response = None
+                with contextlib.suppress(Halt):  # It would tell of the GET's fate, and that is not the request's.
+                    response = await stack.enter_async_context(request)
+                if response and response.status == 200 and response.content_type == "text/event-stream":
+                    if answer := await self._from_stream(response, id, limit, position):
+                        return answer
+                elif response and response.status < 500 and response.status not in (409, 429):
+                    return None
+            attempts = attempts + 1 if position.last_id == last_id else 0
+        return None
+
+    async def _from_stream(
+        self, response: aiohttp.ClientResponse, id: int, limit: int, position: _Position
+    ) -> Answer | None:
+        """None if the stream ends or breaks before the answer."""
+        with contextlib.suppress(aiohttp.ClientError):
+            async with contextlib.aclosing(_events(response.content, limit, position)) as events:
+                async for data in events:
+                    message = _message(data)
+                    if "method" in message:
+                        await self._reply(message)
+                    elif message.get("id") == id or (message.get("id") is None and "error" in message):
+                        await _linger(response)
+                        return Answer(response.status, message, data, response)
+        return None
+
+    async def _reply(self, message: Json) -> None:
+        if "id" in message:
+            declined = {"error": {"code": -32601, "message": "Method not found"}}
+            reply: Json = {"result": {}} if message["method"] == "ping" else declined
+            with contextlib.suppress(Halt):  # The reply's fate says nothing of the call's.
+                await self.tell({"id": message["id"]} | reply)
 
     async def tell(self, message: Json) -> None:
         """Sends a notification or a reply."""
@@ -134,13 +179,21 @@ class Session:
             pass
 
 
+async def _linger(response: aiohttp.ClientResponse) -> None:
+    """Only a stream that has ended gives its connection back."""
+    if not response.content.is_eof():
+        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await response.content.wait_eof()
+
+
 def _message(data: bytes) -> Json:
     try:
         message = jsontext.parse(data)
     except ValueError as error:
-        raise failed("upstream", f"The MCP server's answer cannot be read as JSON: {error}.") from None
+        raise outcome_unknown(f"The MCP server's answer cannot be read as JSON: {error}.") from None
     if type(message) is not dict:
-        raise failed("upstream", "The MCP server's answer is not a JSON-RPC message.")
+        raise outcome_unknown("The MCP server's answer is not a JSON-RPC message.")
     return message
 
 
@@ -152,9 +205,13 @@ async def _complaint(response: aiohttp.ClientResponse) -> Json:
         return {}
 
 
-async def _events(stream: aiohttp.StreamReader, limit: int) -> AsyncGenerator[bytes, None]:
-    """The data of each server-sent event that has any."""
-    line, data, after_cr = bytearray(), bytearray(), False
+async def _events(stream: aiohttp.StreamReader, limit: int, position: _Position) -> AsyncGenerator[bytes, None]:
+    """The data of each server-sent event that has any.
+
+    An event's ID goes into `position` only once the event is whole. Otherwise a stream that broke in the middle of the
+    answer would be resumed after it.
+    """
+    line, data, after_cr, event_id = bytearray(), bytearray(), False, position.last_id
     async for chunk in stream.iter_any():
         pieces = (chunk.removeprefix(b"\n") if after_cr else chunk).splitlines(keepends=True)
         after_cr = chunk.endswith(b"\r")
@@ -164,9 +221,16 @@ async def _events(stream: aiohttp.StreamReader, limit: int) -> AsyncGenerator[by
                 raise too_large(limit)
             if not piece.endswith((b"\n", b"\r")):
                 continue
-            if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
-                data += line.partition(b":")[2]
+            field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
+            if field == b"data":
+                data += value
+            elif field == b"id":
+                text = value.rstrip(b"\r\n").removeprefix(b" ").decode(errors="replace")
+                event_id = text if text.isprintable() else event_id
+            elif field == b"retry" and re.fullmatch(rb" ?[0-9]{1,9}\s+", value):
+                position.retry = int(value) / 1000
             elif line[0] in b"\r\n":
+                position.last_id = event_id
                 if data.strip():
                     yield bytes(data)
                 data.clear()

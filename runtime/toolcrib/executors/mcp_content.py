@@ -1,0 +1,120 @@
+"""Turns the result of an MCP `tools/call` into content that any integration or client can take."""
+
+import base64
+import contextlib
+import functools
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from toolcrib.core import jsontext
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Halt, failed
+from toolcrib.executors.base import Content
+
+_ESSENTIAL = ("type", "text", "data", "mimeType", "uri", "name", "resource")
+# A float holds any number of up to 15 digits whose exponent has at most two.
+_LONG_NUMBER = re.compile(rb"[0-9.]{16}|[0-9][eE][-+]?[0-9]{3}")
+
+
+def content_of(result: Json, message: bytes) -> Content:
+    """`message` is the JSON-RPC message that holds the result, as it was written."""
+    if result.get("resultType") not in (None, "complete"):
+        raise failed("result", "The MCP server wants input or another request before it answers, which is unsupported.")
+    blocks, structured = result.get("content"), result.get("structuredContent")
+    if blocks is None and (structured is not None or result.get("isError")):
+        blocks = []
+    if type(blocks) is not list or not all(map(_is_block, blocks)):
+        raise failed("result", "The MCP server's `content` is not a list of content blocks.")
+    lacks_text = structured is not None and not any(block["type"] == "text" for block in blocks)
+    blocks = [_sound(block) for block in blocks]
+    texts = [_text(block) for block in blocks]
+    if lacks_text:
+        rounded = jsontext.dump(structured)
+        texts.append(_exact_structure(message) or rounded)
+        if texts[-1] != rounded:  # An MCP client gets the blocks and the value, and the value holds only floats.
+            blocks.append({"type": "text", "text": texts[-1]})
+    text = "\n".join(texts)
+    if result.get("isError"):
+        raise Halt("error", "tool_error", text or "The tool failed, and did not say why.")
+    if structured is not None:
+        return Content(structured, text, blocks)
+    return Content(text if all(block["type"] == "text" for block in blocks) else blocks, text, blocks)
+
+
+def _is_block(block: Any) -> bool:
+    kind = block.get("type") if type(block) is dict else None
+    return type(kind) is str and (kind != "text" or type(block.get("text")) is str)
+
+
+def _sound(block: Json) -> Json:
+    """The block as the protocol defines it, or else a note in its place. The tool ran, so the other blocks are kept."""
+    if block["type"] == "text" and len(block) == 2:
+        return block
+    for attempt in (block, {key: block[key] for key in _ESSENTIAL if key in block}):
+        try:
+            _block_type().validate_python(attempt, strict=True, by_name=False)
+            if attempt["type"] in ("image", "audio"):
+                return attempt | {"data": _base64(attempt["data"])}
+            if attempt["type"] == "resource" and "blob" in (inner := attempt["resource"]):
+                return attempt | {"resource": inner | {"blob": _base64(inner["blob"])}}
+        except ValueError:
+            continue
+        return attempt
+    return {"type": "text", "text": f"{_text(block)} (The MCP server sent this as a malformed block.)"}
+
+
+@functools.cache
+def _block_type() -> TypeAdapter[Any]:
+    from mcp_types import ContentBlock  # Slow to import, and plain text does not need it.
+
+    return TypeAdapter(ContentBlock)
+
+
+def _base64(written: Any) -> str:
+    """In the standard form, from one that may be wrapped, unpadded or URL-safe. Raises ValueError for anything else."""
+    if type(written) is not str:
+        raise ValueError("not text")
+    text = "".join(written.split()).rstrip("=").replace("-", "+").replace("_", "/")
+    text += "=" * (-len(text) % 4)
+    base64.b64decode(text, validate=True)
+    return text
+
+
+def _text(block: Json) -> str:
+    """What a model that reads only text is given for a block."""
+    inner = block.get("resource") if block["type"] == "resource" else None
+    about = inner if type(inner) is dict else block
+    if type(text := about.get("text")) is str:
+        return text
+    facts = [about[field] for field in ("name", "uri", "mimeType") if type(about.get(field)) is str]
+    return f"[{' '.join(jsontext.clip(fact, 500) for fact in (block['type'], *facts))}]"
+
+
+class _Digits(str):
+    """A number as it was written, because a float would round it."""
+
+
+def _exact_structure(message: bytes) -> str | None:
+    """The text of `structuredContent` with every digit of its numbers, or None if floats surely hold them all."""
+    if not _LONG_NUMBER.search(message):
+        return None
+    return _dump(json.loads(message, parse_float=_number)["result"]["structuredContent"])
+
+
+def _number(written: str) -> float | _Digits:
+    with contextlib.suppress(ArithmeticError):  # Its exponent may be too large even for a Decimal.
+        if Decimal(repr(number := float(written))) == Decimal(written):
+            return number
+    return _Digits(written)
+
+
+def _dump(value: Any) -> str:
+    if type(value) is dict:
+        return "{" + ",".join(f"{jsontext.dump(key)}:{_dump(child)}" for key, child in value.items()) + "}"
+    if type(value) is list:
+        return "[" + ",".join(map(_dump, value)) + "]"
+    return str(value) if type(value) is _Digits else jsontext.dump(value)
