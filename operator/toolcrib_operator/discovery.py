@@ -22,9 +22,15 @@ _DOCUMENT_BYTES = 16 * 2**20
 
 
 class Discovery:
+    """Reads one namespace's upstreams, with that namespace's Secrets."""
+
     def __init__(self, cluster: Cluster, namespace: str, outbound: Outbound) -> None:
         self._cluster, self._namespace, self._outbound = cluster, namespace, outbound
         self._mcp = McpClient(outbound)
+
+    async def aclose(self) -> None:
+        """Ends the MCP sessions. It comes before the Outbound's own `close`."""
+        await self._mcp.close()
 
     async def read(self, name: str) -> dict[str, str]:
         try:
@@ -47,7 +53,8 @@ class Discovery:
         except TimeoutError:
             raise ToolcribError(f"no answer within {_SECONDS} s") from None
         except (Halt, ToolcribError) as error:
-            raise ToolcribError(scrub(str(error), used).partition("\n")[0].partition(" The call did")[0]) from None
+            cause = error.cause if isinstance(error, Halt) else str(error)
+            raise ToolcribError(scrub(cause, used).partition("\n")[0]) from None
         secrets = [value for value in used if len(value) >= 8]
         if await asyncio.to_thread(lambda: bool(secrets) and scrub(text := repr(offer), secrets) != text):
             raise ToolcribError("its definitions quote a Secret that it was sent")

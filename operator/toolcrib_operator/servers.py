@@ -1,8 +1,8 @@
 """One namespace's ToolServers, and the Tools that they own."""
 
 import asyncio
-import contextlib
 import random
+import weakref
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -32,10 +32,16 @@ def _source(server: Json) -> object:
 
 
 class Servers:
+    """Looks at each upstream in the background, and keeps each ToolServer's Tools as its spec and the last look say."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope, self._discovery = scope, Discovery(scope.cluster, scope.namespace, scope.outbound)
         self._looks: dict[str, Look] = {}
         self._labelled: defaultdict[str, set[str]] = defaultdict(set)
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def aclose(self) -> None:
+        await self._discovery.aclose()
 
     def note_server(self, change: Change) -> None:
         name = change.latest["metadata"]["name"]
@@ -67,78 +73,126 @@ class Servers:
             self._scope.queue.add((self.reconcile, name))
         self._scope.slow.add_after(pause * random.uniform(0.9, 1), (self.look, name))
 
-    def _owned(self, server: Json) -> dict[str, Json]:
-        tools = (self._scope.get(TOOL, name) for name in self._labelled[server["metadata"]["name"]])
-        return {_upstream_name(tool): tool for tool in tools if tool and _upstream_name(tool) and _owns(server, tool)}
-
     async def reconcile(self, name: str) -> None:
+        """If this returns, every Tool of the server carries the restrictions of its spec as cached, whether or not the
+        upstream has been reached, and even if the spec is invalid. It may be called from outside the queue.
+        """
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            await self._reconcile(name)
+
+    async def _reconcile(self, name: str) -> None:
         scope = self._scope
         server, look = scope.get(SERVER, name), self._looks.get(name)
-        if server is None or server["metadata"].get("deletionTimestamp"):
-            return None  # The garbage collector deletes its Tools.
+        if server and server["metadata"].get("deletionTimestamp"):
+            if "orphan" in server["metadata"].get("finalizers", ()):
+                return None  # Whoever deleted it asked for its Tools to stay.
+            server = None
+        for tool in self._tools(name):
+            if _left_behind(name, server, tool):  # The garbage collector can take a minute.
+                await scope.delete(TOOL, tool)
+        if server is None:
+            return None
+        look = look if look and look.source == _source(server) else None
+        owned = await self._owned(server)
         pinned = {key: server["status"][key] for key in ("pinned", "pins") if key in server["status"]}
         try:
             spec = ToolServerSpec.read(server["spec"], "spec")
         except SpecError as problem:
+            await self._apply(server, await asyncio.to_thread(adoption.plan_for_invalid, server, owned), owned)
             return await scope.report(SERVER, server, stalled("InvalidSpec", f"{problem}."), **pinned)
-        look = look if look and look.source == _source(server) else None
-        for tool in [scope.get(TOOL, labelled) for labelled in self._labelled[name]]:
-            if tool and _left_behind(server, tool):  # The garbage collector can take a minute.
-                await scope.delete(TOOL, tool)
-        owned = self._owned(server)
         plan = await asyncio.to_thread(adoption.plan, server, spec, look and look.offer, owned)
         if look and look.offer and not pinned:  # What is trusted goes on record before it is served.
             trusted = {"pinned": True, "pins": spec.accepted or plan.pins}
-            return await scope.write_status(SERVER, server, server["status"] | trusted)
-        refusal: object = None
-        for gone in owned.keys() - plan.tools.keys():
-            await scope.delete(TOOL, owned[gone])
-        for upstream, tool in sorted(plan.tools.items(), key=lambda item: item[0] not in plan.held):
-            try:
-                await self._keep(server, tool)
-            except SpecError as error:
-                plan.skipped[upstream] = error.cause
-                refusal = refusal or (error.path and error)
+            await scope.write_status(SERVER, server, server["status"] | trusted)
+            return await self._reconcile(name)
+        await self._apply(server, plan, owned)
         if look:
             held = list(plan.shown_held()) if look.offer else server["status"].get("held")
             skipped = [{"name": _shown(key), "reason": _shown(why)} for key, why in plan.skipped.items()][:500]
             count = len(plan.tools.keys() - plan.held.keys() - plan.skipped.keys())
             fields = {"tools": count, "held": held, "skipped": skipped}
             fields |= pinned | ({"pins": plan.pins} if look.offer and not spec.accepted else {})
-            conditions = stalled("InvalidSpec", f"{refusal}.") if refusal else _conditions(name, look, plan, count)
-            await scope.report(SERVER, server, conditions, **fields)
+            await scope.report(SERVER, server, _conditions(name, look, plan, count), **fields)
         return None
 
-    async def _keep(self, server: Json, tool: Json) -> None:
-        """Raises SpecError if the Tool cannot be had."""
-        actual = self._scope.get(TOOL, tool["metadata"]["name"])
-        if actual and not _owns(server, actual):
-            raise SpecError((), f'the Tool "{tool["metadata"]["name"]}" exists, and is not this server\'s')
+    def _tools(self, server: str) -> list[Json]:
+        return [tool for name in self._labelled.get(server, ()) if (tool := self._scope.get(TOOL, name))]
+
+    async def _owned(self, server: Json) -> dict[str, Json]:
+        """The server's Tools by the upstream's names, with the orphans that it is about to adopt."""
+        name, uid = server["metadata"]["name"], server["metadata"]["uid"]
+        owned = {
+            upstream: tool
+            for tool in self._tools(name)
+            if (upstream := _upstream_name(name, tool)) and (_owns(server, tool) or _is_orphan(server, tool))
+        }
+        if not all(map(_owners, owned.values())):
+            # `kubectl delete --cascade=orphan` makes orphans too, and the cache may show them before it shows the
+            # deletion. To adopt them then would hand them to the garbage collector, so the API server is asked.
+            live = await self._scope.cluster.get(SERVER, name, self._scope.namespace)
+            if not live or live["metadata"]["uid"] != uid or live["metadata"].get("deletionTimestamp"):
+                raise ClusterError(409, f'the ToolServer "{name}" is being deleted')
+        return owned
+
+    async def _apply(self, server: Json, plan: adoption.Plan, owned: dict[str, Json]) -> None:
+        """Removes and switches off before it adds. What cannot be had is added to `plan.skipped`."""
+        scope = self._scope
+        for gone in owned.keys() - plan.tools.keys():
+            await scope.delete(TOOL, owned[gone])
+        # A Tool whose label or annotations were edited away is not in `owned`. It is found by its name and its owner.
+        known = {*plan.pins, *server["spec"].get("accepted", ())}
+        for gone in known - plan.tools.keys() - owned.keys():
+            tool = scope.get(TOOL, adoption.resource_name(server["metadata"]["name"], gone))
+            if tool and _owns(server, tool):
+                await scope.delete(TOOL, tool)
+        for upstream, tool in sorted(plan.tools.items(), key=lambda item: item[0] not in plan.held):
+            if refusal := await self._keep(server, tool, adopting=upstream in owned):
+                plan.skipped[upstream] = refusal
+
+    async def _keep(self, server: Json, tool: Json, *, adopting: bool) -> str | None:
+        """Says why, if the Tool cannot be had."""
+        name = tool["metadata"]["name"]
+        actual = self._scope.get(TOOL, name)
+        if actual and not (_owns(server, actual) or (adopting and _is_orphan(server, actual))):
+            return f'the Tool "{name}" exists, and is not this server\'s'
         try:
             await self._scope.publish(TOOL, tool)
         except ClusterError as error:
             if error.code != 422:
                 raise
             if actual:  # It must not go on serving without what the template now asks for.
-                with contextlib.suppress(ClusterError):
-                    await self._scope.delete(TOOL, actual)
-            raise SpecError(("spec", "template") if "metadata.labels" in str(error) else (), str(error)) from None
+                await self._scope.delete(TOOL, actual)
+            return str(error)
+        return None
 
 
-def _upstream_name(tool: Json) -> str:
+def _upstream_name(server: str, tool: Json) -> str | None:
+    """None unless the Tool has the label, the annotations and the very name that the operator gives. A copy that a
+    user made under another name is the user's own.
+    """
     notes = tool["metadata"].get("annotations", {})
-    return str(notes.get(adoption.NAME, "")) if adoption.DIGEST in notes else ""
+    name = str(notes.get(adoption.NAME, ""))
+    marked = name and adoption.DIGEST in notes and labels_of(tool).get(SERVER_LABEL) == server
+    return name if marked and tool["metadata"]["name"] == adoption.resource_name(server, name) else None
+
+
+def _owners(tool: Json) -> list[Json]:
+    return list(tool["metadata"].get("ownerReferences", ()))
 
 
 def _owns(server: Json, tool: Json) -> bool:
-    return any(owner["uid"] == server["metadata"]["uid"] for owner in tool["metadata"].get("ownerReferences", ()))
+    return any(owner["uid"] == server["metadata"]["uid"] for owner in _owners(tool))
 
 
-def _left_behind(server: Json, tool: Json) -> bool:
-    """Whether it belongs to an earlier ToolServer of the same name."""
-    namesake = SERVER.name, server["metadata"]["name"]
-    owners = [(owner["kind"], owner["name"]) for owner in tool["metadata"].get("ownerReferences", ())]
-    return namesake in owners and not _owns(server, tool) and not tool["metadata"].get("deletionTimestamp")
+def _is_orphan(server: Json, tool: Json) -> bool:
+    """Whether the operator made it for a server of this name, and it has lost its owner, as in a restore."""
+    return not _owners(tool) and _upstream_name(server["metadata"]["name"], tool) is not None
+
+
+def _left_behind(name: str, server: Json | None, tool: Json) -> bool:
+    """Whether it belongs to a ToolServer of this name that is gone. `server` is the one that has the name now."""
+    namesake = any((owner["kind"], owner["name"]) == (SERVER.name, name) for owner in _owners(tool))
+    return namesake and not (server and _owns(server, tool)) and not tool["metadata"].get("deletionTimestamp")
 
 
 def _shown(text: str) -> str:
@@ -148,9 +202,12 @@ def _shown(text: str) -> str:
 def _conditions(name: str, look: Look, plan: adoption.Plan, count: int) -> list[Condition]:
     if look.failure:
         return waiting("Unreachable", f"Cannot read the upstream, so its Tools stay as they are: {look.failure}")
+    unmatched = (
+        f" Nothing matches {jsontext.clip(printable(', '.join(plan.unmatched)), 2000)}." if plan.unmatched else ""
+    )
     if plan.held:
         some = jsontext.clip(", ".join(plan.held), 500)
-        return stalled(
-            "Held", f"{len(plan.held)} held back until accepted ({some}). See `toolcrib diff server/{name}`."
-        )
-    return ready("Discovered", f"{count} Tools are kept, and {len(plan.skipped)} skipped.")
+        advice = f"See `toolcrib diff server/{name}`."
+        return stalled("Held", f"{len(plan.held)} held back until accepted ({some}). {advice}{unmatched}")
+    summary = f"{count} Tools are kept, and {len(plan.skipped)} skipped.{unmatched}"
+    return ready("NoMatch" if unmatched else "Discovered", summary)

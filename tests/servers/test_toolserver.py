@@ -1,13 +1,16 @@
 import json
+import signal
 
 import pytest
 import yaml
 
-from tests.harness import answers, names, samples, secret, tool, until
+from tests.harness import answers, names, policy, samples, secret, tool, until
+from tests.servers.upstreams import SESSIONS
 from tests.servers.upstreams import everything as everything
 from tests.servers.upstreams import mcp_servers as mcp_servers
+from toolcrib import Caller
 from toolcrib.install import OPERATOR
-from toolcrib.resources.kinds import SERVER, TOOL
+from toolcrib.resources.kinds import EVENT, SERVER, TOOL
 from toolcrib.resources.server import Offer, ToolServerSpec
 from toolcrib.state import adoption
 
@@ -125,6 +128,135 @@ async def test_an_upstream_that_began_empty_is_pinned_and_edits_to_its_tools_are
     for template in ({"labels": {"team": "Data Platform"}}, {"healthCheck": {}}):
         refused = SERVER.new({"name": "api"}, spec={"openapi": {"url": upstream.url}, "template": template})
         assert "is invalid" in (await space.apply(refused, check=False)).stderr
+
+
+def restored(resource, **metadata):
+    """As Velero writes it back: with no uid, status or owners."""
+    kept = {key: value for key, value in resource["metadata"].items() if key in ("name", "labels", "annotations")}
+    return {key: resource[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": kept | metadata}
+
+
+async def test_restored_tools_are_adopted_with_their_pins_and_a_users_own_are_not(space, box, server, mcp_servers):
+    upstream = await mcp_servers([defined(name) for name in ("read", "drop", "send", "mine")])
+    await space.put(server("up", upstream.url))
+    await space.reason("up", "Discovered", SERVER)
+    backup = {name: await space.cluster.get(TOOL, f"up-{name}") for name in ("read", "drop", "send")}
+    await space.kubectl("delete", "toolserver", "up")
+    await until(lambda: not box.catalogue.snapshot.tools)
+    await space.kubectl("delete", "tools", "--all")
+    copy = restored(backup["drop"] | {"spec": backup["drop"]["spec"] | {"name": "copy"}}, name="up-copy")
+    labelled = tool("up-mine", name="mine", labels={"toolcrib.dev/server": "up"})
+    upstream.tools[2] = defined("send", "Changed since the backup.")
+    await space.put(*map(restored, backup.values()), copy, labelled)
+    await space.put(server("up", upstream.url, exclude=["drop"], template={"approval": {}}))
+    await until(lambda: names(box) == ["copy", "mine", "up_read"])
+    await answers(box, "up_read", "pending")
+    assert "send" in await space.reason("up", "Held", SERVER)
+    owned = {each["metadata"]["name"]: "ownerReferences" in each["metadata"] for each in await space.all(TOOL)}
+    assert owned == {"up-read": True, "up-send": True, "up-copy": False, "up-mine": False}
+    for change in ({"annotations": backup["read"]["metadata"]["annotations"]}, {}):
+        theirs = await space.cluster.get(TOOL, "up-mine")
+        theirs["metadata"] |= change | {"ownerReferences": [SERVER.reference(await space.cluster.get(SERVER, "up"))]}
+        attempt = await space.kubectl("replace", "-f", "-", "--as", OPERATOR, stdin=json.dumps(theirs), check=False)
+        assert "its own" in attempt.stderr
+
+
+async def test_the_tools_of_a_deleted_server_go_at_once_unless_they_are_to_stay(space, server, mcp_servers):
+    async def left():
+        return {each["metadata"]["name"]: "ownerReferences" in each["metadata"] for each in await space.all(TOOL)}
+
+    async def one_is_left():
+        return await left() == {"stays-x": True}
+
+    upstream = await mcp_servers([defined("x")])
+    await space.put(server("stays", upstream.url), server("goes", upstream.url))
+    async with space.system.without("kube-controller-manager"):
+        await space.kubectl("delete", "toolserver", "stays", "--cascade=orphan", "--wait=false")
+        await space.kubectl("delete", "toolserver", "goes")
+        await until(one_is_left)
+    await space.kubectl("wait", "--for=delete", "toolserver/stays", "--timeout=60s")
+    assert await left() == {"stays-x": False}
+
+
+@pytest.mark.parametrize(
+    ("field", "broken"),
+    [
+        ("template.limits.output", {"template": {"limits": {"output": 0}}}),
+        ("template.labels", {"template": {"labels": {"a b": "c"}}}),
+        ("mcp.url", {"mcp": {"url": "http://127.0.0.1:99999"}}),
+    ],
+)
+async def test_a_broken_edit_leaves_the_tools_serving_under_the_restrictions_of_both_specs(
+    space, box, server, mcp_servers, field, broken
+):
+    upstream = await mcp_servers([defined(name) for name in ("read", "drop", "a", "b", "hidden")])
+    good = server("up", upstream.url, exclude=["hidden"], template={"requiredPermissions": ["old"], "group": "old"})
+    await space.put(good)
+    allowed = Caller(permissions=["old"])
+    await until(lambda: len(names(box, allowed)) == 4)
+    template = {"approval": {}, "requiredPermissions": None, "group": "new"} | broken.get("template", {})
+    await space.edit("up", SERVER, **broken | {"exclude": ["drop"], "template": template})
+    assert field in await space.reason("up", "InvalidSpec", SERVER)
+    await until(lambda: names(box, allowed) == ["up_a", "up_b", "up_read"])
+    await answers(box, "up_read", "pending", caller=allowed)
+    assert (await box.call("up_read")).status == "denied"
+    await space.put(*(policy(g, tools={"groups": [g], "names": [n]}) for g, n in (("old", "up_a"), ("new", "up_b"))))
+    await until(lambda: names(box, allowed) == ["up_read"])
+    await space.edit("up", SERVER, mcp=good["spec"]["mcp"], template=None)
+    await until(lambda: len(names(box)) == 4)
+    await answers(box, "up_hidden", "ok")
+
+
+async def test_a_restriction_matches_under_any_name_and_one_that_matches_nothing_says_so(
+    space, box, server, mcp_servers
+):
+    keys = {"apiKey": {}, "auth": {"properties": {"API-KEY": {}}}, "page": {}}
+    upstream = await mcp_servers([defined("get", properties=keys), *map(defined, ("delete_repo", "drop_db", "put"))])
+    selection = {"include": ["get", "d*", "gh_put"], "exclude": ["gh_delete_*", "gh-drop-db", "purge_*"]}
+    await space.put(server("gh", upstream.url, **selection, template={"sensitive": ["api_key", "pin"]}))
+    tools = {each["metadata"]["name"]: each["spec"].get("sensitive") for each in await space.all(TOOL)}
+    assert tools == {"gh-get": ["apiKey", "auth"]}
+    said = await space.reason("gh", "NoMatch", SERVER)
+    assert said.endswith('Nothing matches exclude "purge_*", include "gh_put", template.sensitive "pin".')
+
+    async def announced():
+        return said in [event["message"] for event in await space.all(EVENT)]
+
+    await until(announced)
+
+
+async def test_a_tool_that_lost_its_marks_is_still_excluded(space, box, server, mcp_servers):
+    await space.put(server("up", (await mcp_servers([defined("a"), defined("b")])).url))
+    await until(lambda: len(names(box)) == 2)
+    async with space.system.without("operator"):
+        await space.cluster.patch(TOOL, "up-a", {"metadata": {"labels": None, "annotations": None}})
+        await space.edit("up", SERVER, exclude=["a"])
+    await until(lambda: names(box) == ["up_b"])
+
+
+async def test_a_pattern_that_needs_backtracking_is_left_to_the_upstream_and_old_digests_hold(
+    space, box, server, mcp_servers
+):
+    email = {"type": "string", "pattern": r"^(?!\.)[a-z.]+@[a-z.]+$"}
+    either = {"oneOf": [email, {"type": "string", "pattern": "^(?=[0-9])"}]}
+    mail = defined("mail", properties={"to": email, "cc": either, "code": {"pattern": "^[0-9]+$"}})
+    find = defined("find") | {"outputSchema": {"type": "object", "properties": {"email": email}}}
+    upstream = await mcp_servers([mail, find, defined("negated", properties={"to": {"not": email}})])
+    # The digest that the first release wrote for `find`, whose outputSchema it dropped.
+    await space.put(server("up", upstream.url, accepted={"find": "70feddc3f2ace57f61c024b68fcce5db"}))
+    await until(lambda: names(box) == ["up_find"])
+    await space.toolcrib("accept", "up", "mail")
+    await answers(box, "up_mail", "ok", {"to": "a@b.c", "cc": "d@e.f"})
+    assert (await box.call("up_mail", {"code": "x"})).status == "invalid"
+    assert email["pattern"] in box.tools(format="mcp")[1]["inputSchema"]["properties"]["to"]["description"]
+    assert [entry["name"] for entry in (await space.cluster.get(SERVER, "up"))["status"]["skipped"]] == ["negated"]
+
+
+async def test_the_operator_ends_its_session_when_it_exits(space, server, mcp_servers):
+    upstream = await mcp_servers([defined("x")], SESSIONS)
+    await space.put(server("up", upstream.url))
+    async with space.system.without("operator", signal.SIGTERM):
+        assert len(upstream.sent("DELETE")) == 1
 
 
 def planned(spec, offer, owned):

@@ -2,14 +2,18 @@
 
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP, Duration, Model, Status, Url, Words, exactly_one, guarded, require_one
 from toolcrib.resources.http import Endpoint, Headers, KeyRef
+from toolcrib.resources.metadata import Metadata
 from toolcrib.resources.tool import Limits, Terms
 
 SERVER_LABEL = f"{GROUP}/server"
+SERVER_INVALID_LABEL = f"{GROUP}/server-invalid"
+"""Marks the Tools of a ToolServer whose spec is invalid. Each counts as a broken edit, and keeps its last revision."""
 _Label = Annotated[str, Field(pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$", max_length=63)]
 _HEALTH = "an API's template.healthCheck needs a url"
 _BASE_URL = "headers need a baseUrl, so that the document cannot say where they are sent"
@@ -43,6 +47,22 @@ class Template(Terms):
     limits: Limits = Limits()
     """Bounds on each call."""
 
+    @field_validator("labels")
+    @classmethod
+    def _keys(cls, labels: dict[str, str]) -> dict[str, str]:
+        for key in labels:
+            if not is_label_key(key):
+                raise ValueError(f'"{key}" is not a label key, such as "team" or "example.com/team"')
+        return labels
+
+
+def is_label_key(key: str) -> bool:
+    try:
+        Metadata.read({"name": "any", "labels": {key: ""}})
+    except SpecError:
+        return False
+    return True
+
 
 class ToolServerSpec(Model):
     """An upstream whose tools the operator keeps as Tools."""
@@ -59,7 +79,7 @@ class ToolServerSpec(Model):
     include: Words | None = None
     """The upstream's names to take, with `*` and `?` as wildcards. Omitted: all."""
     exclude: Words | None = None
-    """Names to leave out, even if they are included."""
+    """What to leave out, even if it is included: by the upstream's name, the prefixed name or the Tool's name."""
     prefix: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_./:-]*$", max_length=100)
     """Goes before each name. Default: this resource's name and `_`."""
     template: Template = Template()

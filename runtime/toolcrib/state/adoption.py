@@ -14,24 +14,30 @@ from toolcrib.core.masking import printable
 from toolcrib.resources.base import GROUP
 from toolcrib.resources.kinds import SERVER, TOOL
 from toolcrib.resources.policy import wildcards
-from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
+from toolcrib.resources.server import SERVER_INVALID_LABEL, SERVER_LABEL, Offer, ToolServerSpec, is_label_key
 from toolcrib.resources.tool import default_name
 from toolcrib.schemas import check
-from toolcrib.schemas.walk import argument_names
+from toolcrib.schemas.patterns import with_patterns_described
+from toolcrib.schemas.walk import argument_names, facets
 from toolcrib.state.compile import compile_tool
 
 NAME, DIGEST, HELD = (f"{GROUP}/upstream-{part}" for part in ("name", "digest", "held"))
 _SCHEMAS = ("parameters", "returns")
 _DIFF_BYTES = 400 * 1024
+_SEPARATORS = str.maketrans("", "", "-_. ")
 
 
 @dataclass
 class Plan:
+    """The Tools that a ToolServer should have, and what its status should say of the rest."""
+
     tools: dict[str, Json] = field(default_factory=dict)
     """By the upstream's names, as are the rest."""
     held: dict[str, Json] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     pins: dict[str, str] = field(default_factory=dict)
+    unmatched: list[str] = field(default_factory=list)
+    """The entries of the spec that match nothing at the upstream, each with its field."""
 
     def shown_held(self) -> Iterator[Json]:
         room = _DIFF_BYTES
@@ -42,10 +48,10 @@ class Plan:
 
 
 def checked(offer: Offer, spec: ToolServerSpec) -> Offer:
-    """Leaves out what would not compile. An `outputSchema` that would not is no reason to lose the tool."""
+    """Leaves out what would not compile."""
     definitions, skipped = {}, dict(offer.skipped)
     for name, definition in offer.definitions.items():
-        for attempt in (definition, {key: value for key, value in definition.items() if key != "returns"}):
+        for attempt in _fallbacks(definition):
             trial = TOOL.new({"name": "trial"}, spec=_as_spec(attempt) | {"name": name})
             if not (problem := compile_tool(trial, endpoint=spec.mcp).problem):
                 definitions[name] = attempt
@@ -53,6 +59,24 @@ def checked(offer: Offer, spec: ToolServerSpec) -> Offer:
         else:
             skipped[name] = str(problem).removeprefix("spec.")
     return Offer(definitions, skipped)
+
+
+def _fallbacks(definition: Json) -> Iterator[Json]:
+    """Neither an `outputSchema` nor a pattern that will not compile is a reason to lose the tool.
+
+    Users have stored the digest of the first of these that compiles, so a new fallback goes at the end. That is also
+    why an `outputSchema` is dropped and never repaired.
+    """
+    bare = {key: value for key, value in definition.items() if key != "returns"}
+    yield from (definition, bare)
+    described = {"parameters": with_patterns_described(definition["parameters"])}
+    yield from (definition | described, bare | described)
+
+
+def resource_name(server: str, name: str) -> str:
+    """The `metadata.name` of the Tool for one of the upstream's names."""
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:150].strip("-")
+    return "-".join(filter(None, (server, slug, "" if slug.replace("-", "_") == name else jsontext.digest(name, 6))))
 
 
 def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[str, Json]) -> Plan:
@@ -67,9 +91,18 @@ def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[st
     first_seen = status.get("pins", {}) if status.get("pinned") else served or digests
     result = Plan(pins=digests if written_by_owner else first_seen)
     accepted = spec.accepted or result.pins
-    for name in sorted(definitions.keys() | (offer.skipped if offer else ())):
-        if not included.match(name) or excluded.match(name):
-            continue
+    owner, prefix = server["metadata"]["name"], _prefix(server, spec)
+    known_as = {
+        name: (name, prefix + name, resource_name(owner, name))
+        for name in sorted(definitions.keys() | (offer.skipped if offer else ()))
+    }
+    # `exclude` restricts, so any name will do. `include` loosens, so only the upstream's own name counts.
+    selected = [
+        name for name, names in known_as.items() if included.match(name) and not any(map(excluded.match, names))
+    ]
+    if offer:
+        result.unmatched = list(_unmatched(spec, known_as, [definitions[n] for n in selected if n in definitions]))
+    for name in selected:
         if offer and name in offer.skipped:
             result.skipped[name] = offer.skipped[name]
         elif accepted.get(name) == digests[name] and (offer or HELD not in notes[name]):
@@ -82,6 +115,43 @@ def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[st
             change = "Changed" if name in accepted else "Added"
             result.held[name] = {"name": name, "change": change, "digest": digests[name], "diff": diff}
     return result
+
+
+def plan_for_invalid(server: Json, owned: dict[str, Json]) -> Plan:
+    """Nothing is added, and what the spec leaves out is removed. The other Tools get the spec's restrictions and a
+    mark, under which each keeps its last good revision and that revision's restrictions too.
+    """
+    result = plan(server, _restrictions(server["spec"]), None, owned)
+    for tool in result.tools.values():
+        tool["metadata"]["labels"][SERVER_INVALID_LABEL] = "true"
+    return result
+
+
+def _restrictions(spec: Json) -> ToolServerSpec:
+    """The parts of an invalid spec that select and restrict tools, with an upstream that is never asked."""
+    template = {key: value for key, value in spec.get("template", {}).items() if key not in ("limits", "healthCheck")}
+    template["labels"] = {key: value for key, value in template.get("labels", {}).items() if is_label_key(key)}
+    selection = {key: spec[key] for key in ("include", "exclude", "prefix", "accepted") if key in spec}
+    upstream = {"mcp": {"url": "http://unused.invalid"}}
+    try:
+        return ToolServerSpec.read(upstream | selection | {"template": template})
+    except SpecError:  # Restrictions that cannot be read are taken at their strictest.
+        return ToolServerSpec.read(upstream | {"template": {"enabled": False}})
+
+
+def _unmatched(spec: ToolServerSpec, known_as: dict[str, tuple[str, str, str]], selected: list[Json]) -> Iterator[str]:
+    every_name = {name for names in known_as.values() for name in names}
+    for where, entries, names in (("exclude", spec.exclude, every_name), ("include", spec.include, set(known_as))):
+        for entry in entries or ():
+            if not any(map(wildcards([entry]).match, names)):
+                yield f'{where} "{entry}"'
+    for entry in spec.template.sensitive:
+        if not any(_holding(definition, {entry}) for definition in selected):
+            yield f'template.sensitive "{entry}"'
+
+
+def _prefix(server: Json, spec: ToolServerSpec) -> str:
+    return f"{default_name(server['metadata']['name'])}_" if spec.prefix is None else spec.prefix
 
 
 def _digest(definition: Json, spec: ToolServerSpec) -> str:
@@ -114,33 +184,44 @@ def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, notes
     labels = template.pop("labels", {}) | {SERVER_LABEL: owner}
     if sensitive := _holding(definition, set(template.pop("sensitive", ()))):
         template["sensitive"] = sensitive
-    prefix = f"{default_name(owner)}_" if spec.prefix is None else spec.prefix
-    content: Json = (
-        template | _as_spec(definition) | {"name": prefix + name} | ({"enabled": False} if HELD in notes else {})
-    )
+    content: Json = template | _as_spec(definition) | {"name": _prefix(server, spec) + name}
+    if HELD in notes:
+        content["enabled"] = False
     if spec.openapi and spec.openapi.headers and "http" in content:
         if content["http"]["url"].startswith(f"{(spec.openapi.base_url or '').rstrip('/')}/"):
             content["http"] = content["http"] | {"headers": [header.wire() for header in spec.openapi.headers]}
         else:  # It dates from another baseUrl, for which these headers are not meant.
             content["enabled"] = False
-    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:150].strip("-")
-    resource = "-".join(filter(None, (owner, slug, "" if slug.replace("-", "_") == name else jsontext.digest(name, 6))))
-    metadata = {"name": resource, "labels": labels, "annotations": notes | {NAME: name}}
+    metadata = {"name": resource_name(owner, name), "labels": labels, "annotations": notes | {NAME: name}}
     return TOOL.new(metadata | {"ownerReferences": [SERVER.reference(server) | {"controller": True}]}, spec=content)
 
 
 def _holding(definition: Json, names: set[str]) -> list[str]:
-    """The arguments that have one of these names, are sent under one, or may hold a field of one."""
+    """The arguments that have one of these names, are sent under one, or may hold a field of one, however spelled."""
     if not names:
         return []
-    schema = definition["parameters"]
-    marks = [f"{jsontext.dump(name)}:" for name in names]
-    marks += ['"$ref":'] if any(mark in jsontext.dump(schema | {"properties": None}) for mark in marks) else []
+    schema, marks = definition["parameters"], {f"{_folded(name)}:" for name in names}
+
+    def has_field(value: object, marks: set[str]) -> bool:
+        text = _folded(value)
+        return any(mark in text for mark in marks)
+
+    referable = schema if '"#/properties/' in jsontext.dump(schema) else schema | {"properties": None}
+    inside = marks | {'"$ref":'} if has_field(referable, marks) else marks
     holders = {
-        key for key, part in schema.get("properties", {}).items() if any(m in jsontext.dump(part) for m in marks)
+        name
+        for facet in facets(schema)
+        for name, part in facet.get("properties", {}).items()
+        if has_field({name: part}, inside)
     }
-    renamed = {spot["argument"] for spot in definition.get("http", {}).get("place", ()) if spot.get("name") in names}
-    return sorted((names | holders | renamed) & argument_names(schema))
+    places = definition.get("http", {}).get("place", ())
+    renamed = {spot["argument"] for spot in places if "name" in spot and f"{_folded(spot['name'])}:" in marks}
+    return sorted((holders | renamed) & argument_names(schema))
+
+
+def _folded(value: object) -> str:
+    """JSON text in which `api_key`, `apiKey` and `API-KEY` are the same."""
+    return jsontext.dump(value).casefold().translate(_SEPARATORS)
 
 
 def _diff(before: Json | None, after: Json) -> str:
