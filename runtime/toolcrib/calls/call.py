@@ -43,6 +43,8 @@ class Call:
     charged: frozenset[str] = frozenset()
     """The rate limit windows that it has been counted in."""
     edited = ran = False
+    started = False
+    """Whether its executor got past `proceed`. Until then, the call cannot have had an effect."""
     would_limit: Sequence[BoundRule] = ()
     straggler: Future[Any] | None = None
     arguments: Json
@@ -119,6 +121,7 @@ class Call:
             self._judge_arguments(tool, self._judge_caller(tool))
             if self.verdict.need not in (None, needed):
                 raise unavailable("policy_changed", "The policy changed just before the call could start.")
+        self.started = True
 
     def _check_version(self, tool: Tool, version: Version) -> None:
         if self.pinned and self.pinned != (tool.state.resource, version.revision):

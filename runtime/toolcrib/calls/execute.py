@@ -10,8 +10,8 @@ from pydantic_core import from_json, to_json
 from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.core import jsontext
-from toolcrib.core.masking import printable, scrub
-from toolcrib.core.result import Halt, Result, failed, too_large
+from toolcrib.core.masking import mask_result, printable, scrub
+from toolcrib.core.result import Halt, Result, failed, too_large, unavailable
 from toolcrib.executors.base import Content
 
 log = logging.getLogger("toolcrib")
@@ -20,7 +20,8 @@ log = logging.getLogger("toolcrib")
 async def execute(call: Call, deadlines: Deadlines) -> Result:
     version, task = call.version, asyncio.current_task(deadlines.loop)
     assert version and task
-    call.ran, cancels, late = True, task.cancelling(), None
+    call.ran, call.started, cancels, late = True, False, task.cancelling(), None
+    from_arguments = len(call.secrets)  # The sensitive arguments are there already. The executor adds its Secrets.
     try:
         deadlines.start(call, task, version.timeout)
         try:
@@ -28,27 +29,42 @@ async def execute(call: Call, deadlines: Deadlines) -> Result:
         finally:
             late = deadlines.stop(call)
         blocks = None
-        if type(value) is Content:
+        if plain := type(value) is Content:
             value, text, blocks = value
-            _text(blocks, version.max_output)
+            _text(text if blocks is None else blocks, version.max_output)
         else:
             text = _text(value, version.max_output)
-        plain = type(value) is str or blocks is not None
-        if version.returns and (faults := version.returns.faults(value if plain else from_json(text))):
+        if version.returns and (
+            faults := version.returns.faults(value if plain or type(value) is str else from_json(text))
+        ):
             raise failed("result", f"The tool ran, but its result does not fit its schema: {faults}")
-        return Result("ok", "ok", text, value, None, None, None, blocks)
+        result = Result("ok", "ok", text, value, None, None, None, blocks)
+        if len(call.secrets) > from_arguments:
+            mask_result(result, call.secrets[from_arguments:])
+        return result
     except Halt as halt:
-        return halt.result
+        return _ending(call, halt)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and task.cancelling() > (cancels if late is None else late):
             raise  # The host cancelled the call. Any other CancelledError is the deadline's, or the tool's own.
         if late is not None:
-            text = f"The tool gave no result within {version.limits.timeout}. It may still have had an effect."
-            return Result("timeout", "timeout", f"{text} Retry only if that is safe.")
+            cause = (
+                f"The tool {'gave no result' if call.started else 'could not start'} within {version.limits.timeout}."
+            )
+            advice = " It may still have had an effect. Retry only if that is safe."
+            return _ending(call, Halt("timeout", "timeout", cause, advice=advice))
         trace = jsontext.clip(scrub("".join(traceback.format_exception(error)), call.secrets), 20_000)
         log.warning("%s failed:\n  %s", call.name, "\n  ".join(map(printable, trace.split("\n"))))
         cause = "".join(traceback.format_exception_only(error)).strip()
-        return failed("exception", f"The tool failed: {cause}").result
+        return _ending(call, failed("exception", f"The tool failed: {cause}"))
+
+
+def _ending(call: Call, halt: Halt) -> Result:
+    """Whatever went wrong, a call that never started had no effect, and the model is not told that it may have."""
+    status, reason = halt.result.status, halt.result.reason
+    if call.started or status not in ("error", "timeout") or (status, reason) == ("error", "load"):
+        return halt.result  # Source that cannot be loaded stays an error, since it will not work later either.
+    return unavailable("not_started", halt.cause).result
 
 
 def _text(value: Any, limit: int) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -28,6 +29,18 @@ def parse_and_rewrite(text: str | bytes, compact: bytes | None = None) -> tuple[
     if again.find(b"Infinity") >= 0 or (len(again) > 2 * MAX_DEPTH and _brackets(again) > MAX_DEPTH):
         check_bounds(value)
     return value, again
+
+
+def parse_keeping_numbers(text: str) -> tuple[Any, str]:
+    """The value, and compact text in which each number is written as it came. A float would round it."""
+    value, again = parse_and_rewrite(text)
+    if (compact := again.decode()) == text or not _FRACTION.search(text):
+        return value, compact
+    return value, "".join([dump(from_json(token)) if "\\" in token else token for token in _TOKEN.findall(text)])
+
+
+_FRACTION = re.compile(r"[0-9][.eE]")
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s"]++')
 
 
 def _brackets(text: bytes) -> int:

@@ -18,7 +18,7 @@ class Result:
     revision: str | None = None
     retry_after: float | None = None
     content: list[dict[str, Any]] | None = None
-    """An MCP tool's content blocks, as they came."""
+    """MCP content blocks: an MCP tool's, as they came, or one that holds an http Tool's binary response."""
 
 
 class Halt(Exception):

@@ -28,7 +28,10 @@ class Job(Protocol):
     def max_output(self) -> int: ...
 
     def proceed(self) -> None:
-        """Raises Halt if the tool has been stopped. An executor that waited asks this before it acts."""
+        """Raises Halt if the tool has been stopped. Every executor asks this at the last moment before it acts.
+
+        A call that ends without having got past this is reported as one that never started.
+        """
 
 
 class Probe(NamedTuple):
@@ -39,11 +42,11 @@ class Probe(NamedTuple):
 
 
 class Content(NamedTuple):
-    """What `run` gives for a result that is made of MCP content blocks."""
+    """What `run` gives for a result that has a text of its own, or is made of MCP content blocks."""
 
     value: Any
     text: str
-    blocks: list[Json]
+    blocks: list[Json] | None
 
 
 class Executor(Protocol):

@@ -71,6 +71,7 @@ class Builtins:
             function.check(arguments)
         if function.convert:
             arguments = function.convert(arguments)
+        job.proceed()
         if function.is_async:
             return await function.call(**arguments)
 

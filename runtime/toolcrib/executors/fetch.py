@@ -1,13 +1,14 @@
 """`ctx.fetch`: the agent makes the request for the sandbox, to the tool's egress hosts only."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 from yarl import URL
 
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.executors.outbound import Outbound, read_capped
+from toolcrib.executors.outbound import Outbound, doubt_about, read_capped
 from toolcrib.resources.base import Model
 
 MAX_RESPONSE_BYTES = 8 * 1024 * 1024
@@ -34,7 +35,8 @@ def permits(egress: list[str], url: URL) -> bool:
     return False
 
 
-async def fetch(outbound: Outbound, egress: list[str], asked: Any) -> Json:
+async def fetch(outbound: Outbound, egress: list[str], asked: Any, on_lost: Callable[[], None] = lambda: None) -> Json:
+    """`on_lost` is called for a write that may have taken effect, with no answer to say so."""
     try:
         request = _Request.model_validate(asked)
         url, method = URL(request.url), request.method.upper()
@@ -49,12 +51,16 @@ async def fetch(outbound: Outbound, egress: list[str], asked: Any) -> Json:
         }
         if not all(name.replace("-", "_").isidentifier() for name in request.headers):
             return {"error": "a header's name may hold only letters, digits, - and _"}
-        async with outbound.request(method, url, **options) as response:
+        async with outbound.request(method, url, see_other=True, any_status=True, **options) as response:
             body = await read_capped(response, MAX_RESPONSE_BYTES)
     except Halt as halt:
+        if halt.result.reason == "outcome_unknown":
+            on_lost()
         over = halt.result.reason == "output_too_large"
-        return {"error": "the response is over the limit of 8 MiB" if over else halt.result.text.split(". ")[0]}
+        return {"error": "the response is over the limit of 8 MiB" if over else halt.cause.removesuffix(".")}
     except (ValueError, TypeError) as error:
         return {"error": f"the request is malformed ({type(error).__name__})"}
+    if doubt_about(method, response):
+        on_lost()
     headers = {name.lower(): value.encode(errors="replace").decode() for name, value in response.headers.items()}
     return {"status": response.status, "headers": headers, "body": base64.b64encode(body).decode()}

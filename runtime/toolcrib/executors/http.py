@@ -1,15 +1,13 @@
 """Tools that are one HTTP request."""
 
-import contextlib
 from typing import Any
 
-import aiohttp
 from multidict import CIMultiDict
 
 from toolcrib.backends.secrets import Secrets
-from toolcrib.core import jsontext, tracing
+from toolcrib.core import tracing
 from toolcrib.core.result import Halt
-from toolcrib.executors import request
+from toolcrib.executors import bodies, request
 from toolcrib.executors.base import Job
 from toolcrib.executors.outbound import Outbound, header_values, read_capped
 from toolcrib.state.format import Release
@@ -31,23 +29,20 @@ class HttpTools:
         url, from_arguments, body = request.build(http, job.arguments)
         headers = CIMultiDict(from_arguments | tracing.carrier())
         headers.update(await header_values(http.headers, self._secrets, job.secrets))
-        async with self._outbound.request(http.method, url, job.proceed, headers=headers, data=body) as response:
-            text = text_of(response, await read_capped(response, job.max_output))
+        async with self._outbound.request(
+            http.method, url, job.proceed, see_other=True, headers=headers, data=body
+        ) as response:
+            answer = await read_capped(response, job.max_output)
         if response.status >= 300:
+            # Outbound has dealt with a 502 or 504 to a write, so these two are a read's.
             advice = "It may work later." if response.status in (429, 502, 503, 504) else "Do not retry it as is."
+            text = bodies.text_of(answer, response.content_type, response.charset)
             raise Halt(
                 "error",
                 f"http_{response.status}",
                 f"The upstream answered {response.status}. {advice}\n{text}",
             )
-        if response.content_type.endswith(("/json", "+json")):
-            with contextlib.suppress(ValueError):
-                return jsontext.parse(text)
-        return text
+        return bodies.result_of(answer, response.content_type, response.charset, job.name)
 
     async def close(self) -> None:
         return None
-
-
-def text_of(response: aiohttp.ClientResponse, body: bytes) -> str:
-    return body.decode(response.get_encoding() if response.charset else "utf-8", "replace")

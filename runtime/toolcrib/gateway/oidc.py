@@ -14,6 +14,7 @@ from yarl import URL
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.executors.proxies import Proxies
 from toolcrib.gateway.identity import OUTAGE_SECONDS, Outage, Refusal
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -109,7 +110,7 @@ class People:
     async def _fetch(self) -> None:
         issuer = self._provider.issuer
         try:
-            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5), trust_env=True) as session:
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
                 about = await self._get(session, f"{issuer.rstrip('/')}/.well-known/openid-configuration")
                 if about["issuer"] != issuer:
                     raise ValueError(f"it calls itself {about['issuer']!r}")
@@ -121,7 +122,9 @@ class People:
         self._tried = time.monotonic()
 
     async def _get(self, session: aiohttp.ClientSession, url: str) -> Json:
-        async with session.get(_protected(url), ssl=self._tls, allow_redirects=False) as response:
+        address = _protected(url)
+        proxy = Proxies().route(address)
+        async with session.get(address, ssl=self._tls, proxy=proxy, allow_redirects=False) as response:
             if response.status != 200:
                 raise ValueError(f"{url} answered {response.status}")
             return dict(await response.json(content_type=None))
