@@ -123,7 +123,9 @@ async def test_an_inline_tool_that_fails_over_a_lost_write_has_an_unknown_outcom
     upstream.answer = answer
     source = "def execute(ctx, url: str, method: str): assert ctx.fetch(url, method=method).status == 200"
     box = await offline(inline("t", source, python={"egress": [upstream.address]}))
-    reasons = [(await box.call("t", {"url": upstream.url, "method": method})).reason for method in ("POST", "GET")]
+    reasons = [
+        (await box.call("t", {"url": f"{upstream.url}/pay", "method": method})).reason for method in ("POST", "GET")
+    ]
     assert reasons == ["outcome_unknown", "exception"]
 
 

@@ -18,7 +18,7 @@ class Proxies:
 
     def __init__(self) -> None:
         settings = getproxies_environment()
-        self._by_scheme = {scheme: settings[scheme].strip() for scheme in ("http", "https") if scheme in settings}
+        self._by_scheme = {scheme: value.strip() for scheme, value in settings.items() if scheme in ("http", "https")}
         self._ranges: list[ipaddress.IPv4Network | ipaddress.IPv6Network] = []
         self._domains: list[str] = []
         for entry in f"{_NEAR},{settings.get('no', '')}".lower().replace(",", " ").split():
