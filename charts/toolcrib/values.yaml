@@ -45,7 +45,7 @@ gateway:
   tlsSecret: ""
   # Any option of `toolcrib serve`, such as TOOLCRIB_OIDC_ISSUER.
   env: {}
-  # Inline tools may use half of the memory limit, and a running call counts as its tool's limits.memory.
+  # Inline tools may use half of the memory limit, and take turns when their limits.memory add up to more.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}

@@ -60,6 +60,7 @@ class Controller:
         return f"these watches bring nothing: {', '.join(sorted(dead))}" if dead else None
 
     async def aclose(self) -> None:
+        await asyncio.gather(*(namespace.aclose() for namespace in self._namespaces.values()))
         await self._outbound.close()
         if self._fleet:
             await self._fleet.aclose()

@@ -8,7 +8,7 @@ from yarl import URL
 from toolcrib.backends.cluster import Cluster
 from toolcrib.backends.secrets import usable
 from toolcrib.core.errors import ClusterError, ToolcribError
-from toolcrib.core.masking import scrub
+from toolcrib.core.masking import reveals, scrub
 from toolcrib.core.result import Halt
 from toolcrib.executors.mcp_client import McpClient
 from toolcrib.executors.outbound import Outbound, header_values, read_capped
@@ -55,8 +55,7 @@ class Discovery:
         except (Halt, ToolcribError) as error:
             cause = error.cause if isinstance(error, Halt) else str(error)
             raise ToolcribError(scrub(cause, used).partition("\n")[0]) from None
-        secrets = [value for value in used if len(value) >= 8]
-        if await asyncio.to_thread(lambda: bool(secrets) and scrub(text := repr(offer), secrets) != text):
+        if await asyncio.to_thread(lambda: bool(used) and reveals(repr(offer), used)):
             raise ToolcribError("its definitions quote a Secret that it was sent")
         return await asyncio.to_thread(checked, offer, spec)
 

@@ -8,7 +8,6 @@ from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER
 from toolcrib.state.compile import Compiled
 from toolcrib.state.coverage import Index, coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
-from toolcrib.state.freshness import is_observed
 from toolcrib.state.history import moved_on
 from toolcrib_operator import tool_status
 from toolcrib_operator.approvals import Approvals
@@ -30,6 +29,9 @@ class Namespace:
         self._history, self._rollouts = History(scope), Rollouts(scope, self.tools)
         self._keyed, self._redis = False, bool(scope.fleet)
         self._index: Index | None = None
+
+    async def aclose(self) -> None:
+        await self._servers.aclose()
 
     def on_change(self, kind: Kind, change: Change) -> None:
         name = change.latest["metadata"]["name"]
@@ -117,9 +119,7 @@ class Namespace:
         scope, versions = self._scope, self.policies.versions
         if due := [old for old in versions.superseded if not versions.grace_left(old)]:
             await scope.catch_up(SERVER)
-            servers = (scope.get(SERVER, name) for name in scope.names(SERVER))
-            changed = [server["metadata"]["name"] for server in servers if server and not is_observed(server)]
-            await self._queue.run((self._servers.reconcile, name) for name in changed)
+            await self._queue.run((self._servers.reconcile, name) for name in self._servers.unsettled())
             await asyncio.gather(scope.catch_up(TOOL), scope.catch_up(CONFIG_MAP))
             stale = self.tools.out_of_date()
             await self._queue.run((self.reconcile_tool, name) for name in stale.values() if name)

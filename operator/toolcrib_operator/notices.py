@@ -3,12 +3,14 @@
 import html
 
 import aiohttp
+from yarl import URL
 
 from toolcrib.approvals.tally import standing
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
+from toolcrib.executors.proxies import Proxies
 from toolcrib.resources.kinds import APPROVAL
 from toolcrib_operator.scope import Scope
 
@@ -52,8 +54,9 @@ async def _post(url: str, text: str) -> None:
     body = {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
     timeout = aiohttp.ClientTimeout(total=10)
     try:
-        async with aiohttp.request("POST", url, json=body, timeout=timeout, allow_redirects=False) as response:
-            if response.status >= 300:
-                raise ToolcribError(f"the approval webhook answered {response.status}")
-    except (aiohttp.ClientError, OSError) as error:
+        proxy = Proxies().route(URL(url))
+        async with aiohttp.request("POST", url, json=body, timeout=timeout, proxy=proxy, allow_redirects=False) as sent:
+            if sent.status >= 300:
+                raise ToolcribError(f"the approval webhook answered {sent.status}")
+    except (aiohttp.ClientError, OSError, ValueError) as error:
         raise ToolcribError(f"cannot reach the approval webhook ({type(error).__name__})") from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import weakref
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -15,8 +14,9 @@ from toolcrib.resources.base import seconds
 from toolcrib.resources.kinds import SERVER, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
 from toolcrib.state import adoption
+from toolcrib.state.freshness import is_observed
 from toolcrib_operator.discovery import Discovery
-from toolcrib_operator.scope import Condition, Scope, ready, stalled, waiting
+from toolcrib_operator.scope import Condition, Scope, doubtful, ready, stalled, waiting
 
 
 class Look(NamedTuple):
@@ -38,7 +38,6 @@ class Servers:
         self._scope, self._discovery = scope, Discovery(scope.cluster, scope.namespace, scope.outbound)
         self._looks: dict[str, Look] = {}
         self._labelled: defaultdict[str, set[str]] = defaultdict(set)
-        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def aclose(self) -> None:
         await self._discovery.aclose()
@@ -55,6 +54,11 @@ class Servers:
             if tool and (server := labels_of(tool).get(SERVER_LABEL)):
                 note(self._labelled[server], tool["metadata"]["name"])
                 self._scope.queue.add_after(0.2, (self.reconcile, server))
+
+    def unsettled(self) -> list[str]:
+        """The servers whose Tools may not yet be as their specs say, deleted servers among them."""
+        names = {*self._scope.names(SERVER), *(name for name, tools in self._labelled.items() if tools)}
+        return [name for name in names if not ((server := self._scope.get(SERVER, name)) and is_observed(server))]
 
     async def look(self, name: str) -> None:
         server, old = self._scope.get(SERVER, name), self._looks.get(name)
@@ -75,12 +79,8 @@ class Servers:
 
     async def reconcile(self, name: str) -> None:
         """If this returns, every Tool of the server carries the restrictions of its spec as cached, whether or not the
-        upstream has been reached, and even if the spec is invalid. It may be called from outside the queue.
+        upstream has been reached, and even if the spec is invalid.
         """
-        async with self._locks.setdefault(name, asyncio.Lock()):
-            await self._reconcile(name)
-
-    async def _reconcile(self, name: str) -> None:
         scope = self._scope
         server, look = scope.get(SERVER, name), self._looks.get(name)
         if server and server["metadata"].get("deletionTimestamp"):
@@ -104,7 +104,7 @@ class Servers:
         if look and look.offer and not pinned:  # What is trusted goes on record before it is served.
             trusted = {"pinned": True, "pins": spec.accepted or plan.pins}
             await scope.write_status(SERVER, server, server["status"] | trusted)
-            return await self._reconcile(name)
+            return await self.reconcile(name)
         await self._apply(server, plan, owned)
         if look:
             held = list(plan.shown_held()) if look.offer else server["status"].get("held")
@@ -210,4 +210,4 @@ def _conditions(name: str, look: Look, plan: adoption.Plan, count: int) -> list[
         advice = f"See `toolcrib diff server/{name}`."
         return stalled("Held", f"{len(plan.held)} held back until accepted ({some}). {advice}{unmatched}")
     summary = f"{count} Tools are kept, and {len(plan.skipped)} skipped.{unmatched}"
-    return ready("NoMatch" if unmatched else "Discovered", summary)
+    return doubtful("NoMatch", summary) if unmatched else ready("Discovered", summary)

@@ -56,7 +56,8 @@ class Tools:
 
     def affected_by(self, change: Change) -> list[str]:
         """The Tools that a change to a ToolServer sends elsewhere."""
-        if endpoint_of(change.old) == endpoint_of(change.new):
+        old, new = (server and (server["spec"].get("mcp"), endpoint_of(server)) for server in change)
+        if old == new:
             return []
         self._changed_at = time.monotonic()
         return [tool for tool, server in self._servers.items() if server == change.latest["metadata"]["name"]]
@@ -73,7 +74,7 @@ class Tools:
         self._servers.pop(name, None)
         endpoint = None
         if resource and (server := server_of(resource)):
-            self._servers[name], endpoint = server, endpoint_of(self._scope.get(SERVER, server))
+            self._servers[name], endpoint = server, self._endpoint_for(name, server)
         if resource is None:
             outcome = Compiled(None, None)
         elif known != (inputs(resource), endpoint) or outcome.reason == "NameConflict":
@@ -82,6 +83,13 @@ class Tools:
             self._outcomes[name] = (inputs(resource), endpoint), outcome
         self._hold(name, outcome.state)
         return outcome
+
+    def _endpoint_for(self, name: str, server: str) -> Endpoint | None:
+        """A broken edit of a server leaves the Tool with the address that it had."""
+        resource, state = self._scope.get(SERVER, server), self.states.get(name)
+        if (endpoint := endpoint_of(resource)) or not (resource and "mcp" in resource["spec"] and state):
+            return endpoint
+        return next((release.endpoint for release in reversed(state.releases) if release.server == server), None)
 
     def _compile(self, resource: Json, endpoint: Endpoint | None) -> Compiled:
         name, previous = resource["metadata"]["name"], self.states.get(resource["metadata"]["name"])
@@ -141,7 +149,7 @@ class Tools:
 
     def _is_compiled(self, name: str) -> bool:
         """Whether `states` reflects the Tool and its server as the watches have them."""
-        endpoint = endpoint_of(self._scope.get(SERVER, self._servers[name])) if name in self._servers else None
+        endpoint = self._endpoint_for(name, self._servers[name]) if name in self._servers else None
         return name in self._outcomes and self._outcomes[name][0] == (inputs(self.wanted(name)), endpoint)
 
     def out_of_date(self) -> dict[str, str | None]:

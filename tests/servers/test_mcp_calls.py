@@ -129,7 +129,7 @@ async def test_a_call_that_breaks_is_not_sent_again(mcp_servers, through, revisi
     await until(lambda: server.calls)
     await server.stop()
     await server.start()
-    assert (result := await call).status == "error" and "effect" in result.text
+    assert (await call).reason == "outcome_unknown"
     assert len(server.sent("tools/call")) == 1
 
 

@@ -274,3 +274,12 @@ def test_new_headers_never_go_to_an_old_address_and_a_nested_field_masks_its_arg
     moved = {"url": "http://doc", "baseUrl": "http://new", "headers": [{"name": "Key", "value": "for-new"}]}
     spec = planned({"openapi": moved}, None, owned)["op"]["spec"]
     assert spec["enabled"] is False and "for-new" not in json.dumps(spec)
+
+
+async def test_a_new_address_in_a_broken_edit_is_not_used(space, box, server, mcp_servers):
+    old, new = await mcp_servers([defined("a")]), await mcp_servers([defined("a")])
+    await space.put(server("up", old.url), tool("mine", mcp={"server": "up", "tool": "a"}))
+    await until(lambda: len(names(box)) == 2)
+    await space.edit("up", SERVER, mcp={"url": new.url}, template={"limits": {"output": 0}, "approval": {}})
+    await answers(box, "up_a", "pending")
+    assert (await box.call("mine")).status == "ok" and not new.calls

@@ -70,14 +70,18 @@ class InlineTools:
         entry = self.loader.entry(Key(job.name, definition.code, job.caller.tenant))
         load = functools.partial(self._load, job)
         worker = await self.loader.acquire(entry, load)
-        wrote = False
+        wrote = lost = False
+
+        def on_lost() -> None:
+            nonlocal lost
+            lost = True
 
         async def aside(kind: bytes, content: Any) -> Any:
             nonlocal wrote
             if kind != b"F":
                 _log(job, content)
                 return None
-            answer = await fetch(self._outbound, python.egress, content)
+            answer = await fetch(self._outbound, python.egress, content, on_lost)
             wrote = wrote or str(dict(content).get("method")).upper() not in _READS
             return answer
 
@@ -89,7 +93,7 @@ class InlineTools:
                 return content
             raise not_taken(content) if kind == b"I" else _failure(job, worker, content)
         except Halt as halt:
-            if wrote and halt.result.reason == "crashed":
+            if (wrote and halt.result.reason == "crashed") or (lost and halt.result.status == "error"):
                 raise outcome_unknown(halt.cause) from None
             raise
         finally:

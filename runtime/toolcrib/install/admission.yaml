@@ -159,11 +159,19 @@ spec:
       expression: variables.it.metadata.?labels.orValue({})
     - name: owners
       expression: variables.it.metadata.?ownerReferences.orValue([]).map(owner, owner.apiVersion.split('/')[0])
+    # A ToolServer's Tool that has lost its owner, as in a restore. The operator cannot put these marks on another.
+    - name: orphan
+      expression: >-
+        request.operation != 'CREATE' && size(variables.owners) == 0 && 'toolcrib.dev/server' in variables.labels &&
+        variables.it.metadata.name.startsWith(variables.labels['toolcrib.dev/server'] + '-') &&
+        ['toolcrib.dev/upstream-name', 'toolcrib.dev/upstream-digest'].all(key,
+          key in variables.it.metadata.?annotations.orValue({}))
   validations:
     - expression: >-
         (variables.kind == 'configmaps' && 'toolcrib.dev/state' in variables.labels) ||
         (variables.kind == 'secrets' && request.name == 'toolcrib-digest-key' && variables.it.type == 'Opaque') ||
         (variables.kind == 'leases' && request.name.startsWith('toolcrib-')) ||
+        (variables.kind == 'tools' && variables.orphan) ||
         (variables.kind in ['tools', 'controllerrevisions'] && 'toolcrib.dev' in variables.owners)
       message: the Toolcrib operator writes only objects that are its own
       reason: Forbidden

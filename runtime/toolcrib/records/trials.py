@@ -8,7 +8,7 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import FleetError
 from toolcrib.core.result import Result
 
-_OUT_OF_REACH = ("upstream", "secret", "unhealthy", "not_runnable")
+_OUT_OF_REACH = ("upstream", "secret", "unhealthy", "not_runnable", "not_started")
 
 
 class Trials:

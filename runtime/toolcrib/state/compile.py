@@ -9,6 +9,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import MAX_SPEC_BYTES, amount
 from toolcrib.resources.http import Endpoint, Http
 from toolcrib.resources.kinds import labels_of
+from toolcrib.resources.server import SERVER_INVALID_LABEL
 from toolcrib.resources.tool import Controls, Definition, Face, HealthCheck, Rollout, ToolSpec, default_name
 from toolcrib.schemas.check import checked
 from toolcrib.schemas.signature import Signature
@@ -37,6 +38,8 @@ def compile_tool(resource: Json, previous: ToolState | None = None, endpoint: En
     if not endpoint and (server := server_of(resource)):
         missing = SpecError(("spec", "mcp", "server"), f'there is no ToolServer "{server}" with spec.mcp')
         return Compiled(keep_last_good(resource, previous, without=server), missing, "ServerMissing")
+    if SERVER_INVALID_LABEL in labels_of(resource):
+        return Compiled(keep_last_good(resource, previous), SpecError((), "The spec of its ToolServer is invalid"))
     try:
         release = _release(resource, endpoint)
         if (verdict := rolled_back(resource)).get("revision") == release.revision:

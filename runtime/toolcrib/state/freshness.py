@@ -4,13 +4,14 @@ from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Endpoint
 from toolcrib.resources.kinds import labels_of
-from toolcrib.resources.server import SERVER_LABEL
+from toolcrib.resources.server import SERVER_LABEL, ToolServerSpec
 from toolcrib.state.format import ToolState
 
 
 def endpoint_of(server: Json | None) -> Endpoint | None:
+    """None unless the whole spec is valid, so that no part of a broken edit takes effect."""
     try:
-        return (server and Endpoint.read(server["spec"].get("mcp"))) or None
+        return ToolServerSpec.read(server["spec"]).mcp if server else None
     except SpecError:
         return None
 

@@ -213,7 +213,8 @@ spec:
                 maxItems: 1000
                 minItems: 1
                 type: array
-                description: Names to leave out, even if they are included.
+                description: 'What to leave out, even if it is included: by the upstream''s name, the prefixed name
+                  or the Tool''s name.'
               prefix:
                 maxLength: 100
                 pattern: ^[A-Za-z0-9_./:-]*$

@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jsonschema_rs
-
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.formats.openapi.document import Document, Unsupported, member
-from toolcrib.schemas.check import validator
+from toolcrib.schemas.patterns import describe_pattern
 
 _ONE = {
     *("not", "if", "then", "else", "propertyNames", "contains", "items", "additionalProperties"),
@@ -142,13 +140,9 @@ def _notes(schema: Json, node: Json) -> None:
     notes = [schema.get("description")]
     if node.get("default") is not None:
         notes.append(f"Default: {jsontext.dump(node['default'])}.")
-    if "pattern" in schema:
-        try:
-            validator({"pattern": schema["pattern"]})
-        except jsonschema_rs.ValidationError:  # It needs backtracking, so it is left to the server.
-            notes.append(f"Must match {schema.pop('pattern')}")
     if any(notes):
         schema["description"] = " ".join(filter(None, notes))
+    describe_pattern(schema)
 
 
 def _or_null(schema: Json) -> Json:
