@@ -57,6 +57,7 @@ async def test_the_rules_in_the_manual_allow_only_what_they_list(offline):
     box = await offline(tool("query"), tool("fetch"), *policies)
     for name, arguments, status in [
         ("query", {"sql": "SELECT count(*) FROM orders"}, "ok"),
+        ("query", {"sql": "SELECT billing.net_total(id) FROM orders"}, "ok"),
         ("query", {"sql": "SELECT * FROM staff"}, "denied"),
         ("query", {"sql": "SELECT my_function() FROM orders"}, "denied"),
         ("query", {"sql": "DELETE FROM orders"}, "denied"),

@@ -20,18 +20,28 @@ Outcome = bool | str
 _FIELD = r"""(?:\.\??([A-Za-z_]\w*+)(?!\s*(?:\(|//))|\[\??(?:"([^"\\]+)"|'([^'\\]+)')\])"""
 _USES = re.compile(rf"\bargs\b{_FIELD}?")
 _READS = re.compile(rf"""(?<![\w.])args{_FIELD}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*""")
-_DIALECT = re.compile(r"""\bsql\([\w.]+,\s*["'](\w+)["']\)""")
+_DIALECT = re.compile(r"""\bsql\([\w.]+,\s*["'](\w+)["']\s*[,)]""")
 
 
 @functools.cache
 def _environment() -> Any:
     text, mapping = cel.Type.STRING, cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-    sql_forms = [cel.Overload("sql", mapping, [text]), cel.Overload("sql_in", mapping, [text, text])]
+    names = cel.Type.List(text)
+    sql_forms = [
+        cel.Overload("sql", mapping, [text]),
+        cel.Overload("sql_in", mapping, [text, text]),
+        cel.Overload("sql_with", mapping, [text, names]),
+        cel.Overload("sql_in_with", mapping, [text, text, names]),
+    ]
     return cel.NewEnv(
         variables={"args": mapping, "caller": mapping, "tool": mapping, "now": cel.Type.TIMESTAMP},
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
         functions=[cel.FunctionDecl("sql", sql_forms), cel.FunctionDecl("url", [cel.Overload("url", mapping, [text])])],
-        function_impls={"sql": sql.facts, "sql_in": sql.facts, "url": url.facts},
+        function_impls={
+            **dict.fromkeys(("sql", "sql_in", "sql_in_with"), sql.facts),
+            "sql_with": lambda query, pure: sql.facts(query, "", pure),
+            "url": url.facts,
+        },
     )
 
 

@@ -22,10 +22,14 @@ _WORD = r"(?![nN]?[qQ]'|[eE]'|[uU]&['\"])\w++"
 _SIGN = r"[ \t\r\n!%&()*+,.;<=>?^|~]|-(?!-)|/(?![*/])|\$\d++(?![\w$(:])"
 _MARK = r"[:@](?!\w++(?:::)*+\((?![\d, ]*+\)))"  # To SQLite, all of `:a(')` is one parameter.
 
+# The parser knows only some of pgvector's distances, so it is shown `<->` for the others. To MySQL, the `#` starts a
+# comment, so with no dialect `<#>` is understood only if nothing follows on a later line.
+_DISTANCES = {"postgres": "<[#+~%]>", "": r"<[+~%]>|<#>(?=[^\n]*+\s*+\Z)"}
+
 _POSTGRES = (
     [_DASHES],
     [_DOLLARS, _E_STRING, rf"{_NOT_PREFIXED}'(?:[^']|'')*+'"],
-    [r'"[^"]*+"', r"[\[\]:@#]"],
+    [r'"[^"]*+"', r"[\[\]:@#]", r"\$\d++(?=::)"],
 )
 # Dialect: comments, strings whose content the parser need not see, and the other pieces.
 _FORMS: dict[str, tuple[list[str], list[str], list[str]]] = {
@@ -38,6 +42,7 @@ _FORMS: dict[str, tuple[list[str], list[str], list[str]]] = {
     "sqlite": ([_DASHES], [], [r"'[^']*+'", r'"[^"]*+"', r"`[^`]*+`", r"\[[^\]]*+\](?!\])", _MARK]),
     "tsql": ([_DASHES], [], [r"'[^']*+'", r"\[[^\]]*+\](?!\])", "[:@#]"]),
 }
+_STAND_INS: dict[str | None, str] = {"comment": " ", "string": "'?'", "distance": " <-> "}
 DIALECTS = tuple(name for name in _FORMS if name)
 
 
@@ -49,7 +54,7 @@ def without_comments(text: str, dialect: str) -> str | None:
     while position < len(text):
         if not (piece := pattern.match(text, position)):
             return None
-        pieces.append(" " if piece["comment"] else "'?'" if piece["string"] else piece[0])
+        pieces.append(_STAND_INS.get(piece.lastgroup, piece[0]))
         position = piece.end()
     return "".join(pieces)
 
@@ -60,6 +65,7 @@ def _piece(dialect: str) -> re.Pattern[str]:
     untripled = "(?!'''|\"\"\")" if dialect == "bigquery" else ""
     return re.compile(
         f"(?P<comment>{'|'.join([_BLOCK, *comments])})|(?P<string>{'|'.join(strings) or '(?!)'})"
+        f"|(?P<distance>{_DISTANCES.get(dialect, '(?!)')})"
         f"|{untripled}(?:{'|'.join([_STRING, _QUOTED, _WORD, _SIGN, *others])})",
         re.DOTALL,
     )

@@ -10,6 +10,8 @@ from typing import Any
 
 from sqlglot import Dialect, Token, TokenType, exp
 
+from toolcrib.rules.sqlfunctions import is_pure
+
 _MAX_NODES = 20_000  # Counts abandoned attempts too, so it also bounds the parser's backtracking.
 _QUERIES = (exp.Query, exp.Values)
 _CHANGES = (exp.DML, exp.Create, exp.Drop, exp.Alter, exp.TruncateTable)
@@ -27,13 +29,11 @@ _ACTING_ATTRIBUTE = re.compile(
     r"|copy|advisory|try_advisory|notify|sleep|backup|start|stop|wal_replay|replication|logical|log|import|export"
     r"|file|read|ls|stat_reset|stat_statements_reset|current_xact_id|truncate|restore|clear)(_\w+)?"
 )
-# Functions that write, lock, wait, reach outside the database, or run SQL that is given as a string.
-_ACTING_FUNCTION = re.compile(
-    _ACTING_ATTRIBUTE.pattern + r"|load_extension|writefile|readfile|edit|eval|fts3_tokenizer|optimize"
-    r"|sleep|benchmark|get_lock|release_lock|release_all_locks|load_file|sys_exec|sys_eval|crosstab\d?"
-    r"|openquery|openrowset|opendatasource|(xp|sp)_\w+|external_query|identifier"
-    r"|query|query_table|(force_)?checkpoint|(postgres|mysql|sqlite)_(execute|query|attach)"
-)
+# The columns of the built-in functions that give rows, such as `jsonb_each` and SQLite's `pragma_table_info`.
+_FUNCTION_COLUMNS = {
+    *("*", "key", "value", "ordinality", "type", "atom", "id", "parent", "fullkey", "path", "index"),
+    *("cid", "name", "notnull", "dflt_value", "pk"),
+}
 # Any other function in FROM may read data (in SQLite it may be a table), so it counts as a table.
 _ROWS_FROM_ARGUMENTS = re.compile(
     r"generate_series|unnest|range|flatten|string_split|regexp_split_to_table"
@@ -50,8 +50,8 @@ _parsing = contextvars.ContextVar("parsing", default=False)
 logging.getLogger("sqlglot").addFilter(lambda record: not _parsing.get())
 
 
-def read(text: str, dialect: str) -> dict[str, Any] | None:
-    """The facts of text that has no comments, or None if it is not understood."""
+def read(text: str, dialect: str, pure: frozenset[str]) -> dict[str, Any] | None:
+    """The facts of text that has no comments, or None if it is not understood. `pure` is as for `sql.facts`."""
     grammar = Dialect.get_or_raise(dialect)
     try:
         tokens, trees = _parse(_EXPLAIN.sub("", text), grammar)
@@ -63,7 +63,8 @@ def read(text: str, dialect: str) -> dict[str, Any] | None:
     if not dialect and _may_quote_a_name(tokens):
         return None
     functions = set(_functions(tokens, nodes, grammar))
-    acts = any(_ACTING_FUNCTION.fullmatch(name.rpartition(".")[2]) for name in functions)
+    called = functions.union(_field_calls(nodes, pure)) if dialect in ("", "postgres") else functions
+    acts = not all(is_pure(name, dialect) for name in called - pure)
     tables, depth = _sources(trees, dialect)
     if "" in tables:  # Rows come from something that has no name.
         return None
@@ -93,7 +94,7 @@ def _misread(tokens: list[Token], nodes: list[exp.Expr]) -> bool:
     """Whether sqlglot gave up on a part, dropped a subquery, or took the query `TABLE t` for a name."""
     selects = sum(token.token_type is TokenType.SELECT for token in tokens)
     return (
-        any(isinstance(node, exp.Command) for node in nodes)
+        any(isinstance(node, exp.Command) or (type(node) is exp.Dot and not node.expression) for node in nodes)
         or selects > sum(isinstance(node, exp.Select) for node in nodes)
         or any(
             isinstance(node, exp.Identifier)
@@ -141,6 +142,44 @@ def _functions(tokens: list[Token], nodes: list[exp.Expr], grammar: Dialect) -> 
             while first >= 2 and tokens[first - 1].token_type is TokenType.DOT:
                 first -= 2
             yield "".join(part.text for part in tokens[first : index + 1]).translate(_ASCII_LOWER)
+
+
+def _field_calls(nodes: list[exp.Expr], pure: frozenset[str]) -> Iterator[str]:
+    """The names that look like fields but may be functions, since Postgres reads `(x).f` as `f(x)`.
+
+    It reads `x.f` so too, where `x` is a function in FROM that gives plain values. A function that the rule names is
+    left out of that, because nothing here knows its columns.
+    """
+    columns: dict[str, set[str]] = {}
+    named = {name.rpartition(".")[2] for name in pure}
+    for node in nodes:
+        if (function := _function_in_from(node)) and function not in named:
+            alias = node.alias.lower() or function
+            listed = {alias, *map(str.lower, node.alias_column_names), *_FUNCTION_COLUMNS}
+            columns[alias] = columns.get(alias, listed) & listed  # Two subqueries may use one alias.
+    for node in nodes:
+        if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier) and _is_value(node.this):
+            yield node.name.lower()
+        elif isinstance(node, exp.Column) and node.table.lower() in columns:
+            yield from {node.name.lower()} - columns[node.table.lower()]
+
+
+def _function_in_from(node: exp.Expr) -> str | None:
+    """The unqualified name, if the node takes its rows from a function."""
+    if not isinstance(node, exp.Table | exp.Lateral | exp.Unnest):
+        return None
+    if several := node.args.get("rows_from"):
+        return _function_in_from(several[0])
+    source = node if isinstance(node, exp.Unnest) else node.this
+    source = source.expression if isinstance(source, exp.Dot) else source
+    if not isinstance(source, exp.Func):
+        return None
+    return (source.name if isinstance(source, exp.Anonymous) else source.sql_name()).lower()
+
+
+def _is_value(node: exp.Expr) -> bool:
+    """Whether it is more than the start of a dotted name."""
+    return _is_value(node.this) if isinstance(node, exp.Dot) else not isinstance(node, exp.Identifier | exp.Column)
 
 
 def _sources(trees: list[exp.Expr], dialect: str) -> tuple[set[str], int]:
