@@ -103,7 +103,7 @@ def test_a_value_is_converted_only_when_one_reading_fits_and_nothing_is_lost(sch
         (of(unit=STRING | {"default": None}), {}, {}),
         (of(size=INTEGER | {"default": 20}), {"size": None}, {"size": 20}),
         (of("size", size=INTEGER | {"default": 20}), {}, {"size": 20}),
-        (of(a={"default": 1}, b={"default": 2}) | {"not": {"required": ["a", "c"]}}, {"c": 0}, {"b": 2, "c": 0}),
+        (of(a={"default": 1}, b={"default": 2}, c={}) | {"not": {"required": ["a", "c"]}}, {"c": 0}, {"b": 2, "c": 0}),
         (of(a=of(b={"default": 1})), {}, {}),
         (of(a=of(b={"default": 1}) | {"default": {}}), {}, {"a": {"b": 1}}),
         (of(a={"items": of(b={"default": 1})}), {"a": [{}, {"b": 2}]}, {"a": [{"b": 1}, {"b": 2}]}),

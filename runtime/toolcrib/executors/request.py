@@ -1,6 +1,7 @@
 """Lays a call's arguments into an HTTP request, each as data. Styles are those of OpenAPI."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -10,6 +11,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
 from toolcrib.resources.http import WITH_BODY, FormField, Http, Placement
+from toolcrib.schemas.spelling import fold_case
 
 _PLACEHOLDER = re.compile(r"{([^{}]*)}")
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
@@ -25,7 +27,9 @@ def build(http: Http, arguments: Json) -> Request:
     rest = dict(arguments)
     placed = [(spot, rest.pop(spot.argument)) for spot in http.place if spot.argument in rest]
     path, query = _fill(http, arguments, rest)
-    fixed = {unquote(pair.partition("=")[0]) for pair in query}
+    fixed = _names(http.url.partition("?")[2].split("&")) | _names(query)
+    takes_body = http.method in WITH_BODY and http.encoding != "none"
+    rest_is_body = takes_body and not any(spot.where == "body" for spot in http.place)
     headers: dict[str, str] = {}
     cookies: list[str] = []
     bodies: list[Any] = []
@@ -37,14 +41,17 @@ def build(http: Http, arguments: Json) -> Request:
             headers[name] = _header(name, value, spot)
         elif spot.where in ("query", "cookie"):
             others = {each.name or each.argument for each in http.place if each.where == spot.where}
-            pairs = _own_pairs(name, value, spot, others | fixed)
+            pairs = _own_pairs(name, value, spot, others | fixed | (set() if rest_is_body else rest.keys()))
             (query if spot.where == "query" else cookies).extend(pairs)
     if cookies:
         headers["Cookie"] = "; ".join(cookies)
-    if http.method in WITH_BODY and http.encoding != "none" and not any(spot.where == "body" for spot in http.place):
+    if rest_is_body:
         bodies.append(rest)
-    else:
-        query += _spread(rest, fixed={pair.partition("=")[0] for pair in query})
+    elif rest:
+        placed_names = {spot.name or spot.argument for spot in http.place if spot.where == "query"}
+        if name := _posing(rest, fixed | placed_names | _names(query)):
+            raise _invalid(f"{name} is set by the tool and cannot be passed")
+        query += _spread(rest)
     body = None
     if bodies and http.encoding == "json":
         headers["Content-Type"], body = http.content_type or "application/json", jsontext.dump(bodies[0]).encode()
@@ -87,7 +94,17 @@ def _as_written(text: str) -> str:
 
 
 def _invalid(cause: str) -> Halt:
-    return Halt("invalid", "arguments", f"Invalid arguments: {cause}. Fix that and retry.")
+    return Halt("invalid", "arguments", f"Invalid arguments: {cause}.", advice=" Fix that and retry.")
+
+
+def _names(pairs: Iterable[str]) -> set[str]:
+    return {unquote(pair.partition("=")[0]) for pair in pairs if pair}
+
+
+def _posing(names: Iterable[str], taken: set[str]) -> str | None:
+    """One of the names that a server could read as one that is taken. Many servers ignore case."""
+    folded = set(map(fold_case, taken))
+    return next((name for name in names if fold_case(name) in folded), None) if folded else None
 
 
 def _text(value: Any) -> str:
@@ -147,9 +164,8 @@ def _pairs(name: str, value: Any, style: str | None, explode: bool | None) -> li
 def _own_pairs(name: str, value: Any, how: Placement | FormField, taken: set[str]) -> list[str]:
     """The keys of an exploded object become names in the request, where they must not pose as others."""
     pairs = _pairs(name, value, how.style, how.explode)
-    for key in (unquote(pair.partition("=")[0]) for pair in pairs):
-        if key != name and key in taken:
-            raise _invalid(f"{name} cannot hold {key}, which is passed separately")
+    if isinstance(value, dict | list) and (key := _posing(_names(pairs) - {name}, taken - {name})):
+        raise _invalid(f"{name} cannot hold {key}, which is passed separately")
     return pairs
 
 
@@ -162,11 +178,8 @@ def _form(values: Json, fields: list[FormField]) -> list[str]:
     ]
 
 
-def _spread(arguments: Json, fixed: frozenset[str] | set[str] = frozenset()) -> list[str]:
+def _spread(arguments: Json) -> list[str]:
     """Arguments with no stated place. An object stays one JSON value, so its keys cannot pose as others."""
-    for name in arguments:
-        if _data(name) in fixed:
-            raise _invalid(f"{name} is set by the tool and cannot be passed")
     return [
         pair
         for name, value in arguments.items()

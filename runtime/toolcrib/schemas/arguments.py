@@ -1,26 +1,38 @@
 """Holds what a model sent to a tool's schema."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import MASK, masked
 from toolcrib.core.result import Halt
 from toolcrib.schemas.check import validator
+from toolcrib.schemas.declared import Declared
 from toolcrib.schemas.defaults import NONE, Defaults
-from toolcrib.schemas.faults import Faults, worded
+from toolcrib.schemas.faults import MAX_COUNTED, Fault, Faults, worded
 from toolcrib.schemas.normalise import SEVERAL, Normaliser, decode, unique
 from toolcrib.schemas.places import Document, Place
+from toolcrib.schemas.undeclared import undeclared
+from toolcrib.schemas.walk import Path
 
 MAX_ARGUMENT_BYTES = 1024 * 1024
+_MAX_UNDECLARED = 2 * MAX_COUNTED  # The search stops here. More may follow, so then no value at all is shown.
 
 
 def invalid(cause: str, reason: str = "arguments") -> Halt:
-    return Halt("invalid", reason, f"Invalid arguments: {cause}\nThe call did not run. Fix the arguments and retry.")
+    advice = "\nThe call did not run. Fix the arguments and retry."
+    return Halt("invalid", reason, f"Invalid arguments: {cause}", advice=advice)
+
+
+def _refusal(faults: Iterator[Fault], sensitive: Collection[str]) -> Halt:
+    lines = worded(faults, "the arguments", sensitive)
+    return invalid(lines[0] if len(lines) == 1 else "\n- ".join(["several are wrong.", *lines]))
 
 
 def read(sent: Any) -> Json:
@@ -55,6 +67,8 @@ def _may_repeat_a_key(text: bytes, compact: bytes) -> bool:
 
 
 class Schema:
+    """A tool's `parameters` or `returns`, ready to check values."""
+
     def __init__(self, schema: Json) -> None:
         self._schema = schema
         self._valid = validator(schema).is_valid
@@ -65,32 +79,71 @@ class Schema:
         root.parts[0].valid = self._valid
         return root
 
+    @cached_property
+    def _declared(self) -> Declared:
+        return Declared.by(self._root.document)
+
     def accept(self, sent: Any, sensitive: Collection[str] = ()) -> Json:
-        """The arguments, repaired, with defaults, and valid. Raises Halt if they cannot be made so."""
+        """The arguments, repaired, with defaults, valid and all declared. Raises Halt if they cannot be made so."""
         return self.accept_with_text(sent, sensitive)[0]
 
     def accept_with_text(self, sent: Any, sensitive: Collection[str]) -> tuple[Json, bytes]:
         arguments, compact = _read(sent)
         valid = self._valid(arguments)
-        if valid and not self._root.has_defaults:
-            return arguments, compact
-        defaults = Defaults()
+        if not valid or self._root.has_defaults:
+            defaults = Defaults()
+            try:
+                repaired = arguments if valid else self._repaired(arguments, defaults, sensitive)
+                if (filled := defaults.fill(repaired, self._root)) is not arguments:
+                    # Parsing copies the defaults, and holds what came out of strings to the nesting limit.
+                    arguments, compact = jsontext.parse_and_rewrite(text := to_json(filled), text)
+            except ValueError as error:
+                raise invalid(f"{error}.") from None
+        # This comes last, because a repair or a default can decide which branch the arguments fit.
+        if not self._declared.leaves.issuperset(arguments):
+            self.refuse_undeclared(arguments, sensitive)
+        return arguments, compact
+
+    def refuse_undeclared(self, arguments: Json, sensitive: Collection[str]) -> None:
+        """Raises Halt if the arguments hold a name that the schema neither declares nor asks for."""
+        declared = self._declared
+        if declared.covers(arguments) and (not sensitive or arguments.keys() <= declared.names.keys()):
+            return
+        if names := self._undeclared(arguments, sensitive):
+            raise _refusal(iter(names.values()), sensitive)
+
+    def without_undeclared(self, sent: Any) -> Any:
+        """What was sent, for the record of a call that was not accepted.
+
+        Nobody could mark an undeclared name as sensitive, so each argument that is one, or holds one, is masked.
+        """
         try:
-            filled = defaults.fill(arguments if valid else self._repaired(arguments, defaults, sensitive), self._root)
-            # Parsing copies the defaults, and holds what came out of strings to the nesting limit.
-            if filled is arguments:
-                return arguments, compact
-            return jsontext.parse_and_rewrite(text := to_json(filled), text)
-        except ValueError as error:
-            raise invalid(f"{error}.") from None
+            arguments = read(sent)
+        except Halt:
+            return sent
+        if len(names := self._undeclared(arguments, ())) == _MAX_UNDECLARED:
+            return MASK
+        return masked(arguments, {str(path[0]) for path in names}) if names else sent
+
+    def _undeclared(self, arguments: Json, sensitive: Collection[str]) -> dict[Path, Fault]:
+        faults = undeclared(arguments, self._declared, self._root, sensitive)
+        return {fault.path: fault for fault in islice(faults, _MAX_UNDECLARED)}
 
     def _repaired(self, arguments: Json, defaults: Defaults, sensitive: Collection[str]) -> Any:
         normaliser = Normaliser(defaults)
         reading = normaliser.reading(arguments, self._root)
         if reading is NONE or reading is SEVERAL:
-            lines = worded(Faults(normaliser).find(arguments, self._root), "the arguments", sensitive)
-            raise invalid(lines[0] if len(lines) == 1 else "\n- ".join(["several are wrong.", *lines]))
+            raise _refusal(self._every_fault(arguments, normaliser, sensitive), sensitive)
         return reading
+
+    def _every_fault(self, arguments: Json, normaliser: Normaliser, sensitive: Collection[str]) -> Iterator[Fault]:
+        """No fault quotes the value of an undeclared name, nor a value that holds one."""
+        names = self._undeclared(arguments, sensitive)
+        holders = {path[:end] for path in names for end in range(len(path))}
+        for fault in Faults(normaliser).find(arguments, self._root):
+            if not any(fault.path[: end + 1] in names for end in range(len(fault.path))):
+                yield fault._replace(quotable=fault.path not in holders and len(names) < _MAX_UNDECLARED)
+        yield from names.values()
 
     def faults(self, value: Any) -> str | None:
         """What is wrong with a result, which must be plain JSON data. No value is quoted."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from toolcrib.core import jsontext
-from toolcrib.schemas.places import Place, Shape, entries
+from toolcrib.schemas.places import Place, Shape, entries, fitting
 
 MAX_ADDED = 16 * 1024 * 1024
 NONE: Any = object()
@@ -52,7 +52,7 @@ class Defaults:
 
     def _agreed(self, value: Any, place: Place, shapes: list[Shape]) -> Any:
         """Where several branches fit, only what all of them would fill is filled."""
-        first, *others = [self._changes(value, shape) for shape in _fitting(value, shapes)] or [{}]
+        first, *others = [self._changes(value, shape) for shape in fitting(value, shapes)] or [{}]
         for other in others:
             first = {key: new for key, new in first.items() if key in other and same(new, other[key])}
         if not first:
@@ -77,14 +77,6 @@ class Defaults:
                 if name not in value and (default := self.of(place)) is not NONE:
                     changes[name] = default
         return changes
-
-
-def _fitting(value: Any, shapes: list[Shape]) -> list[Shape]:
-    found = []
-    for shape in shapes:
-        if len(shapes) == 1 or shape.valid(value):
-            found += _fitting(value, narrowed) if (narrowed := shape.narrowed(value)) else [shape]
-    return found
 
 
 def same(one: Any, other: Any) -> bool:

@@ -3,7 +3,7 @@
 The validator's own list of errors takes exponential time under nested unions, and quotes values.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,18 +13,25 @@ from toolcrib.schemas.defaults import NONE
 from toolcrib.schemas.expected import expected, listed
 from toolcrib.schemas.normalise import SEVERAL, Normaliser, omitted
 from toolcrib.schemas.places import KINDS, Place, Shape, entries
+from toolcrib.schemas.spelling import nearest
 from toolcrib.schemas.walk import Path
 
 MAX_TEXT = 4000
 MAX_COUNTED = 1000
+NOT_ALLOWED = "not allowed"
 
 
 class Fault(NamedTuple):
+    """One wrong field."""
+
     path: Path
     problem: str
     place: Place | None = None  # What is expected there.
     shapes: list[Shape] | None = None
     value: Any = NONE
+    names: Sequence[str] = ()  # For a name that is not allowed, the ones that are.
+    patterns: Sequence[str] = ()
+    quotable: bool = True
 
 
 class Faults:
@@ -91,7 +98,9 @@ class Faults:
             elif isinstance(key, int):
                 yield Fault((*path, key), "no item is allowed here")
             else:
-                yield Fault((*path, key), "not allowed", place, [shape])
+                names = [name for name, below in shape.properties.items() if below.shapes[0].kinds]
+                patterns = [pattern for patterns in shape.said("patternProperties") for pattern in patterns]
+                yield Fault((*path, key), NOT_ALLOWED, names=names, patterns=patterns)
 
     def _read(self, value: Any, place: Place, shape: Shape, path: Path) -> dict[Any, Any]:
         return {
@@ -153,21 +162,24 @@ def worded(faults: Iterator[Fault], root: str, sensitive: Collection[str] = (), 
 
 
 def _line(fault: Fault, root: str, sensitive: Collection[str], quote: bool) -> str:
-    path, problem, place, shapes, value = fault
+    path, problem, place, shapes, value, *_ = fault
     where = _where(path) or root
     if hidden := bool(path) and path[0] in sensitive:
         lacks = f", {_where(path[-1:])}" if problem == "missing" else ""
         where = f"inside {_where(path[:1])}{lacks}" if path[1:] else where
     words = [problem] if problem else []
-    if value is not NONE and path and quote and not hidden and not (sensitive and type(value) in (dict, list)):
+    quotable = quote and fault.quotable and not hidden and not (sensitive and type(value) in (dict, list))
+    if value is not NONE and path and quotable:
         words.insert(0, f"got {clip(dump(value), 80)}")
     elif value is not NONE and (path or not quote):
         words.insert(0, f"got {'a sensitive ' if hidden else ''}{KINDS[type(value)]}")
-    if problem == "not allowed" and shapes:
-        allowed = listed(name for name, below in shapes[0].properties.items() if below.shapes[0].kinds)
-        patterns = listed(pattern for patterns in shapes[0].said("patternProperties") for pattern in patterns)
-        words += [f"the known names are {allowed}"] * bool(allowed) + [f"names may match {patterns}"] * bool(patterns)
-    elif place:
+    if fault.names:
+        meant = None if hidden else nearest(str(path[-1]), fault.names)
+        start = f"did you mean {listed([meant])}? The" if meant else "the"
+        words.append(f"{start} known names are {listed(fault.names)}")
+    if fault.patterns:
+        words.append(f"names may match {listed(fault.patterns)}")
+    if place:
         words.append(f"expected {expected(place, shapes)}")
     return f"{where}: {'; '.join(words)}"
 

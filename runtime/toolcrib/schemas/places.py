@@ -69,7 +69,7 @@ class Part:
         self.document, self.path, self.schema = document, path, schema
         self.words: Json = schema if isinstance(schema, dict) else {}
         if document.old_draft:  # There, a `$ref` hides its siblings, and later keywords mean nothing.
-            kept = ("$ref", "default") if "$ref" in self.words else self.words.keys() - _NEW_WORDS
+            kept = ("$ref", "default") if "$ref" in self.words else self.words.keys() - NEW_WORDS
             self.words = {word: value for word, value in self.words.items() if word in kept}
 
     @cached_property
@@ -154,7 +154,10 @@ class Part:
         return False
 
 
-_NEW_WORDS = {"prefixItems", "dependentSchemas", "dependentRequired", "unevaluatedItems", "unevaluatedProperties"}
+NEW_WORDS = {
+    *("prefixItems", "minContains", "maxContains", "dependentSchemas", "dependentRequired"),
+    *("unevaluatedItems", "unevaluatedProperties"),
+}
 
 
 def _with_joined(held: tuple[Part, ...], added: Iterable[Part]) -> tuple[Part, ...]:
@@ -259,6 +262,15 @@ class Shape:
         """This shape with the conditions that the value meets, or nothing if they add nothing."""
         added = [new for part in self._conditional for new in part.consequences(value) if new not in self.parts]
         return _shapes(self.document, self.parts, added) if added else []
+
+
+def fitting(value: Any, shapes: list[Shape]) -> list[Shape]:
+    """The shapes that a valid value has, each with the conditions that it meets."""
+    found = []
+    for shape in shapes:
+        if len(shapes) == 1 or shape.valid(value):
+            found += fitting(value, narrowed) if (narrowed := shape.narrowed(value)) else [shape]
+    return found
 
 
 def entries(value: Any) -> Iterable[tuple[Any, Any]]:

@@ -69,6 +69,21 @@ class Signature:
                 raise _fault(parameter.lineno, f'execute takes "{ast.unparse(parameter)}", but {cause}')
 
 
+def as_meant(parameters: Json, source: str | None) -> Json:
+    """The schema that calls are held to. `source` is that of an inline tool.
+
+    A schema that was derived from a signature with `**kwargs` asks for other arguments, but does not say so: it is
+    part of the revision's hash, so it cannot be changed where it is derived.
+    """
+    if source is None or "additionalProperties" in parameters:
+        return parameters
+    try:
+        derived = Signature(source).schema()
+    except SpecError:  # Its annotations give no schema, so this one was written.
+        return parameters
+    return parameters | {"additionalProperties": True} if derived == parameters else parameters
+
+
 def _kinds(schema: Json) -> set[str]:
     kind = schema.get("type", [])
     return {"number" if name == "integer" else name for name in ([kind] if isinstance(kind, str) else kind)}
