@@ -238,3 +238,34 @@ async def test_the_sample_in_the_manual_runs(offline):
     [sample], scope = samples("docs/tool-lists.md", "python"), {"box": box, "Caller": Caller}
     await eval(compile(sample, "sample", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), scope)
     assert scope["result"].value == {"to": "ops@example.com"} and names(box) == ["mail.send", "other"]
+
+
+async def test_an_output_schema_is_adapted_as_an_input_schema_is(offline):
+    pair = {"type": "array", "items": [NUMBER, TEXT], "additionalItems": False}
+    written = record(pair={"$ref": "#/definitions/pair", "type": "null"}, tags={"type": "array"}, any=True)
+    written |= {"$schema": "http://json-schema.org/draft-07/schema#", "$id": "https://example.test/one"}
+    written |= {"definitions": {"pair": pair, "unused": TEXT}}
+    [entry] = (await offline(tool("t", parameters=written, returns=written))).tools(format="mcp")
+    assert entry["outputSchema"] == entry["inputSchema"]
+    client = jsonschema.Draft202012Validator(json.loads(json.dumps(entry["outputSchema"])))
+    assert client.is_valid({"pair": [1, "a"]}) and not client.is_valid({"pair": [1, "a", 2]})
+
+
+@pytest.mark.parametrize(
+    ("draft", "part", "good", "bad"),
+    [
+        (7, {"type": "array", "prefixItems": [TEXT], "unevaluatedItems": False}, [1, 2], "a"),
+        (7, {"contains": TEXT, "minContains": 2}, ["a"], [1]),
+        (7, {"dependencies": {"a": ["b"], "c": {"required": ["d"]}}}, {"a": 1, "b": 2}, {"c": 1}),
+        (7, {"not": {"dependencies": {"a": ["b"]}}}, {"a": 1}, {"a": 1, "b": 2}),
+        (4, {"minimum": 1, "exclusiveMinimum": True, "maximum": 2, "exclusiveMaximum": False}, 2, 1),
+    ],
+)
+async def test_a_client_judges_a_result_of_an_older_draft_as_toolcrib_does(offline, draft, part, good, bad):
+    returns = record("v", v=part) | {"$schema": f"http://json-schema.org/draft-0{draft}/schema#"}
+    box = await offline(tool("t", returns=returns))
+    listed = json.loads(json.dumps(box.tools(format="mcp")[0]["outputSchema"]))
+    jsonschema.Draft202012Validator.check_schema(listed)
+    for value, valid in ((good, True), (bad, False)):
+        assert jsonschema.Draft202012Validator(listed).is_valid({"v": value}) == valid
+        assert ((await box.call("t", {"v": value})).status == "ok") == valid

@@ -10,9 +10,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import CORPUS, answers, names, needs_corpus, samples, tool
+from tests.harness import CORPUS, answers, names, needs_corpus, samples, tool, until
+from tests.lists.test_formats import opened
 from toolcrib.core.errors import SpecError, ToolcribError
 from toolcrib.formats.openapi import offer
+from toolcrib.formats.providers import FORMATS
 from toolcrib.resources.http import Http
 from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL
 
@@ -383,3 +385,39 @@ async def test_a_tool_server_serves_a_document(space, box, upstream, upstreams, 
     stored = {each["spec"]["name"]: each["spec"]["http"] for each in await space.all(TOOL)}
     offered = offer(PETS.encode(), None, f"{upstream.url}/v1").definitions
     assert stored == {f"pets_{name}": offered[name]["http"] for name in ("getPet", "post_pets_id")}
+
+
+RENAMED = document(
+    one(
+        path="/x/{id}",
+        parameters=[
+            *(parameter(name, description="The price.") for name in ("price>=", "price<=")),
+            *(parameter(name) for name in ("id", "body", "plain")),
+        ],
+        requestBody=body(TEXT),
+    )
+)
+
+
+@pytest.mark.parametrize("options", [{"format": format} for format in FORMATS] + [{"strict": True}], ids=str)
+async def test_a_renamed_argument_is_listed_with_the_name_that_it_stands_for(imported, upstream, options):
+    box = await imported(RENAMED)
+    listed = opened(box.tools(**options)[0])[1]["properties"]
+    assert {name: schema["description"] for name, schema in listed.items() if "description" in schema} == {
+        "price": 'Sent as the query parameter "price>=". The price.',
+        "query_price": 'Sent as the query parameter "price<=". The price.',
+        "query_id": 'Sent as the query parameter "id".',
+        "request_body": "Sent as the request's body.",
+    }
+    await box.call("t", {"id": "7", "price": "1", "query_price": "9", "request_body": ""})
+    assert unquote(upstream.requests[0]["target"]) == "/x/7?price>==1&price<==9"
+
+
+async def test_a_digest_that_was_accepted_for_renamed_arguments_stays_valid(space, box):
+    source = {"configMapKeyRef": {"name": "shop", "key": "api"}, "baseUrl": BASE}
+    server = SERVER.new(
+        {"name": "shop"}, spec={"openapi": source, "accepted": {"t": "c1ba153d4fe627d81dfc65274bf174e8"}}
+    )
+    await space.apply(CONFIG_MAP.new({"name": "shop"}, data={"api": RENAMED.decode()}), server)
+    [entry] = await until(lambda: box.tools(format="mcp"))
+    assert "price<=" in entry["inputSchema"]["properties"]["query_price"]["description"]

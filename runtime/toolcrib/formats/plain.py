@@ -7,12 +7,12 @@ from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.schemas.places import Document
+from toolcrib.schemas.places import NEW_WORDS, Document
 from toolcrib.schemas.walk import Path, facets, locate, rewrite, subschemas
 
 _ADDRESSING = {"$schema", "$id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
 _NOT_AT_ROOT = {"$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else"}
-_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+PORTABLE_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 def types(schema: Json) -> list[str]:
@@ -65,12 +65,24 @@ def _without_definitions(schema: Any) -> Any:
 def _modern(part: Json, old_draft: bool) -> Json:
     if old_draft and "$ref" in part:  # There, a `$ref` hides its siblings.
         return {word: part[word] for word in ("$ref", "description", "default") if word in part}
+    if old_draft:
+        part = _upgraded({word: value for word, value in part.items() if word not in NEW_WORDS})
     if isinstance(part.get("items"), list):
         part["prefixItems"], part["items"] = part["items"], part.pop("additionalItems", {})
     if "array" in types(part) and part.get("items", True) is True:
         part["items"] = {}
     if "properties" in part:
         part["properties"] = {name: {} if below is True else below for name, below in part["properties"].items()}
+    return part
+
+
+def _upgraded(part: Json) -> Json:
+    """Respells the keywords that draft 2020-12 would ignore or refuse."""
+    for name, needs in part.pop("dependencies", {}).items():
+        part.setdefault("dependentRequired" if isinstance(needs, list) else "dependentSchemas", {})[name] = needs
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:  # Draft 4.
+            part[flag] = part.pop(bound)
     return part
 
 
@@ -128,7 +140,7 @@ def _declared(parts: list[Json]) -> dict[str, list[Any]]:
 
 def with_safe_keys(root: Json) -> Json:
     """Claude refuses some property names, such as `$filter`. As patterns they keep their spelling in calls."""
-    odd = {name: schema for name, schema in root["properties"].items() if not _KEY.fullmatch(name)}
+    odd = {name: schema for name, schema in root["properties"].items() if not PORTABLE_KEY.fullmatch(name)}
     if not odd:
         return root
     patterns = {"^" + re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", name) + "$": schema for name, schema in odd.items()}

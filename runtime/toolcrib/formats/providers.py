@@ -2,10 +2,12 @@
 
 from typing import Literal, get_args
 
+from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.formats import names
-from toolcrib.formats.plain import flat, tidy, types, with_safe_keys
+from toolcrib.formats.plain import PORTABLE_KEY, flat, tidy, types, with_safe_keys
 from toolcrib.formats.strict import strict as strict_form
+from toolcrib.resources.http import Placement
 from toolcrib.resources.tool import Definition
 from toolcrib.schemas.walk import locate
 
@@ -19,6 +21,8 @@ MAX_TOOLS = {"openai": 128, "gemini": 512}
 def entry(name: str, definition: Definition, format: Format, strict: bool = False) -> Json:
     assert isinstance(definition.parameters, dict)
     schema = tidy(definition.parameters)
+    for spot in definition.http.place if definition.http else ():
+        _explain_name(schema.get("properties", {}), spot)
     accepted = names.MCP if format == "mcp" else names.PORTABLE
     description = name if definition.description.isspace() else definition.description
     about: Json = {"name": names.exported(name, accepted), "description": description}
@@ -38,12 +42,24 @@ def entry(name: str, definition: Definition, format: Format, strict: bool = Fals
             return about | {key: _without_booleans(each) for key, each in schemas.items()}
 
 
+def _explain_name(properties: Json, spot: Placement) -> None:
+    """Says what an argument stands for, if it could not have its own name: `price>=` and `price<=` both lose theirs.
+
+    This is added to the list and not to the Tool, whose revision and accepted digest would change.
+    """
+    own = "body" if spot.where == "body" else spot.name or spot.argument
+    lost = own != spot.argument and (own in properties or not PORTABLE_KEY.fullmatch(own))
+    if lost and isinstance(schema := properties.get(spot.argument), dict):
+        what = "request's body" if spot.where == "body" else f"{spot.where} parameter {jsontext.dump(own)}"
+        schema["description"] = f"Sent as the {what}. {schema.get('description', '')}".strip()
+
+
 def _output(returns: Json | str | None) -> Json:
     if not isinstance(returns, dict):
         return {}
     target = locate(returns, returns.get("$ref", ""))
     described = [returns, target[1]] if target and isinstance(target[1], dict) else [returns]
-    return {"outputSchema": returns | {"type": "object"}} if ["object"] in map(types, described) else {}
+    return {"outputSchema": _with_dialect(tidy(returns), returns)} if ["object"] in map(types, described) else {}
 
 
 def _with_dialect(schema: Json, written: Json) -> Json:
