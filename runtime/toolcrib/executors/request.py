@@ -49,8 +49,8 @@ def build(http: Http, arguments: Json) -> Request:
         bodies.append(rest)
     elif rest:
         placed_names = {spot.name or spot.argument for spot in http.place if spot.where == "query"}
-        if name := _posing(rest, fixed | placed_names | _names(query)):
-            raise _invalid(f"{name} is set by the tool and cannot be passed")
+        if posing := _posing(rest, fixed | placed_names | _names(query)):
+            raise _invalid(f"{posing} is set by the tool and cannot be passed")
         query += _spread(rest)
     body = None
     if bodies and http.encoding == "json":
