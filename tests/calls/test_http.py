@@ -12,7 +12,7 @@ from toolcrib.executors.outbound import is_forbidden
 from toolcrib.executors.request import build
 from toolcrib.resources.http import Http
 
-PARAMETERS = {"type": "object", "properties": {"id": {}, "q": {}}}
+PARAMETERS = {"type": "object", "properties": {"id": {}, "q": {}}, "additionalProperties": True}
 TOKEN = {"name": "Authorization", "prefix": "Bearer ", "valueFrom": {"secretKeyRef": {"name": "api", "key": "token"}}}
 
 

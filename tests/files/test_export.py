@@ -85,6 +85,7 @@ def test_plain_annotations_need_no_conversion():
     def plain(a, b: int, c: list[dict[str, Any]] | None, d: Literal["x"], e: Annotated[float, "Text."], **rest): ...
 
     assert Parameters(plain).converter() is None
+    assert Parameters(plain).schema()["additionalProperties"] is True  # It takes **rest.
 
 
 async def test_partials_methods_and_fields_convert_and_an_unknown_type_arrives_as_json(offline, caplog):

@@ -69,7 +69,8 @@ def _arguments(call: Call) -> bytes:
     if call.sensitive or not call.tool:
         return to_json(MASK)
     try:
-        return _clipped(call.sent if isinstance(call.sent, str | bytes) else to_json(call.sent))
+        sent = (call.version or call.tool.versions[-1]).parameters.without_undeclared(call.sent)
+        return _clipped(sent if isinstance(sent, str | bytes) else to_json(sent))
     except ValueError:
         return b"null"
 

@@ -14,6 +14,7 @@ from toolcrib.resources.tool import Face
 from toolcrib.rules.decide import Access, Bar, Verdict, Versions
 from toolcrib.rules.policy import Policy
 from toolcrib.schemas.arguments import Schema
+from toolcrib.schemas.signature import as_meant
 from toolcrib.state.coverage import unmet_requirements
 from toolcrib.state.format import Release, ToolState, Unreadable
 
@@ -37,7 +38,8 @@ class Version:
     @functools.cached_property
     def parameters(self) -> Schema:
         assert isinstance(self.release.definition.parameters, dict)
-        return Schema(self.release.definition.parameters)
+        python = self.release.definition.python
+        return Schema(as_meant(self.release.definition.parameters, python.source if python else None))
 
     @functools.cached_property
     def returns(self) -> Schema | None:

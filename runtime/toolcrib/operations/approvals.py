@@ -21,6 +21,7 @@ from toolcrib.schemas.defaults import Defaults
 from toolcrib.schemas.faults import Faults, worded
 from toolcrib.schemas.normalise import Normaliser
 from toolcrib.schemas.places import Document
+from toolcrib.schemas.signature import as_meant
 from toolcrib.state import history
 
 
@@ -176,7 +177,8 @@ async def _terms(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
             f"an edit cannot be checked, because the Tool {spec['tool']} no longer serves revision "
             f"{spec['revision']}. Approve the call as it is, or deny it"
         )
-    return schema, {*spec.get("sensitive", ()), *release.face.sensitive}
+    python = release.definition.python
+    return as_meant(schema, python.source if python else None), {*spec.get("sensitive", ()), *release.face.sensitive}
 
 
 def _validate(schema: Json, arguments: Json, original: Json, withheld: Json) -> None:
@@ -186,6 +188,7 @@ def _validate(schema: Json, arguments: Json, original: Json, withheld: Json) -> 
     except Halt:
         if not withheld:
             raise
+        Schema(schema).refuse_undeclared(arguments, withheld)
         root = Document(schema).root
         excused = {(f.path, f.problem) for f in Faults(Normaliser(Defaults())).find(original, root) if not f.path}
         found = Faults(Normaliser(Defaults())).find(arguments, root)

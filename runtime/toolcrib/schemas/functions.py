@@ -146,7 +146,7 @@ class Parameters:
             if description := part.get("description") or described.get(name) or " ".join(notes):
                 part["description"] = description
             part |= self._default(name)
-        return schema | ({} if self.rest else {"additionalProperties": False})
+        return schema | {"additionalProperties": self.rest is not None}
 
     def _default(self, name: str) -> Json:
         """A schema's default is filled into calls, so it is stated only if it reads back as the same value."""
