@@ -7,8 +7,10 @@ from toolcrib.backends.cluster import Cluster
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources import yamltext
+from toolcrib.resources.base import seconds
 from toolcrib.resources.kinds import REVISION, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL
+from toolcrib.resources.tool import Approval
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool, face_of
 from toolcrib.state.format import Release
@@ -88,8 +90,7 @@ def restored(tool: Json, target: Revision, known: list[Revision]) -> Json:
     spec = {key: value for key, value in tool["spec"].items() if key not in history.written(tool)} | target.content
     stable = next((each.release.face for each in known if each.role == "stable"), face_of(tool))
     faces = face_of(tool), stable, target.release.face
-    asks = [face.approval for face in faces if face.approval]
-    strictest = max(asks, key=lambda ask: (ask.by == "Approver", ask.count), default=None)
+    strictest = _strictest([face.approval for face in faces if face.approval])
     health = target.release.face.health_check
     terms = {
         "approval": strictest and strictest.wire(),
@@ -107,6 +108,14 @@ def restored(tool: Json, target: Revision, known: list[Revision]) -> Json:
     if problem := compile_tool(changed, endpoint=target.release.endpoint).problem:
         raise ToolcribError(f"revision {target.revision} cannot be restored: {problem}")
     return changed
+
+
+def _strictest(asks: list[Approval]) -> Approval | None:
+    """The most people that any of them needs, within the least time that any allows."""
+    if not asks:
+        return None
+    most = max(asks, key=lambda ask: (ask.by == "Approver", ask.count))
+    return most.model_copy(update={"expires_after": min((ask.expires_after for ask in asks), key=seconds)})
 
 
 def promoted(tool: Json) -> Json:
