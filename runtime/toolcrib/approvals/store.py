@@ -7,18 +7,22 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Protocol
 
+from toolcrib.approvals import quota
+from toolcrib.approvals.revocation import asked_version
+from toolcrib.approvals.tally import phase_of
 from toolcrib.backends.cluster import Cluster, slim
-from toolcrib.backends.mirror import Change, Mirror
+from toolcrib.backends.mirror import Change, Mirror, version_of
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import unavailable
-from toolcrib.resources.base import DIGEST_KEY, GROUP
-from toolcrib.resources.kinds import APPROVAL, SECRET, labels_of
+from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL
+from toolcrib.resources.base import DIGEST_KEY, STOP_LABEL
+from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, labels_of
+from toolcrib.rules.policy import Policy
+from toolcrib.state.format import policy_record
 
-REQUESTER_LABEL = f"{GROUP}/requester"
-CALLER_LABEL = f"{GROUP}/caller"
 GUARD = "toolcrib-approvals"
 
 
@@ -27,6 +31,7 @@ class Known:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Json] = {}
+        self.sizes: dict[str, int] = {}
         self._by_caller: dict[str, dict[str, Json]] = defaultdict(dict)
         self._listeners: dict[str, set[asyncio.Event]] = {}
 
@@ -51,6 +56,9 @@ class Known:
                 index.pop(name, None)
                 if change.new:
                     index[name] = change.new
+            self.sizes.pop(name, None)
+            if change.new:
+                self.sizes[name] = quota.size_of(change.new)
             if not self._by_caller[caller]:
                 del self._by_caller[caller]
             for listener in (*self._listeners.get(name, ()), *self._listeners.get(caller, ())):
@@ -75,6 +83,15 @@ class Store(Protocol):
     async def refresh(self, caller: str) -> None:
         """Brings one caller's approvals in `known` up to this moment."""
 
+    async def recall_stops(self, approval: Json) -> None:
+        """Finds out what `missed_stops` gives for this approval. It may take a second, once."""
+
+    def missed_stops(self, approval: Json) -> list[Policy]:
+        """The stops that are known to have stood after the approval was asked for, and before the store was opened."""
+
+    def prune(self) -> None:
+        """Removes finished approvals, where that is the store's job."""
+
     async def create(self, approval: Json) -> Json: ...
 
     async def set_status(self, approval: Json, status: Json) -> Json:
@@ -86,7 +103,10 @@ class ClusterStore:
         self.known = Known()
         self._cluster, self._background = cluster, background
         self._mirror: Mirror | None = None
-        self._opening = asyncio.Lock()
+        self._opening, self._recalling = asyncio.Lock(), asyncio.Lock()
+        self._inherited: dict[str, int] = {}
+        """By uid, the versions at which approvals were asked for that waited before the store was opened."""
+        self._missed: list[tuple[int, Policy]] = []
 
     async def open(self) -> str:
         requester = await self._cluster.username()
@@ -98,6 +118,8 @@ class ClusterStore:
                 )
                 await mirror.load()
                 self._mirror = mirror
+                waiting = (each for each in mirror.objects.values() if phase_of(each) in OPEN)
+                self._inherited = {each["metadata"]["uid"]: asked_version(each) for each in waiting}
                 self._background.start(mirror.follow())
         return requester
 
@@ -139,6 +161,30 @@ class ClusterStore:
         for approval in approvals:
             self._seen(approval)
 
+    async def recall_stops(self, approval: Json) -> None:
+        """Has the API server replay the changes to stops, in case one came and went while nobody watched.
+
+        Its history is short. Where that no longer reaches back to the oldest approval, it may reach to the next.
+        """
+        if approval["metadata"]["uid"] not in self._inherited:
+            return
+        async with self._recalling:
+            for version in sorted(self._inherited.values()):
+                with ClusterError.ignoring(410):
+                    events = self._cluster.watch(
+                        POLICY, self._cluster.namespace, version, labelSelector=STOP_LABEL, timeoutSeconds="1"
+                    )
+                    stops = [stop async for event, stop in events if event != "BOOKMARK"]
+                    self._missed = [(version_of(stop), Policy(policy_record(stop))) for stop in stops]
+                    break
+            self._inherited = {}
+
+    def missed_stops(self, approval: Json) -> list[Policy]:
+        return [stop for version, stop in self._missed if version > asked_version(approval)]
+
+    def prune(self) -> None:
+        """The operator does that. An agent has no right to delete an approval."""
+
     async def create(self, approval: Json) -> Json:
         return self._seen(await self._cluster.create(APPROVAL, approval))
 
@@ -168,11 +214,28 @@ class MemoryStore:
     async def refresh(self, caller: str) -> None:
         """`known` is the only copy."""
 
+    async def recall_stops(self, approval: Json) -> None:
+        """No approval is older than the Toolbox."""
+
+    def missed_stops(self, approval: Json) -> list[Policy]:
+        return []
+
+    def prune(self) -> None:
+        def old(approval: Json) -> bool:
+            kept = 3600 if quota.disposable(approval) else quota.UNKNOWN_KEPT_SECONDS
+            return clock.seconds_until(quota.finished_at(approval)) < -kept
+
+        known = self.known
+        known.apply([Change(each, None) for each in known.by_name.values() if old(each)])
+        sized = ((each, known.sizes[name]) for name, each in known.by_name.items())
+        known.apply([Change(each, None) for each in quota.surplus(sized)])
+
     async def create(self, approval: Json) -> Json:
         if approval["metadata"]["name"] in self.known.by_name:
             raise ClusterError(409, "it already exists")
-        old = [item for item in self.known.by_name.values() if clock.seconds_until(item["spec"]["expiresAt"]) < -3600]
-        self.known.apply([*(Change(item, None) for item in old), Change(None, approval)])
+        assigned = {"uid": secrets.token_hex(), "resourceVersion": "0", "creationTimestamp": clock.stamp()}
+        approval = approval | {"metadata": approval["metadata"] | assigned}
+        self.known.apply([Change(None, approval)])
         return approval
 
     async def set_status(self, approval: Json, status: Json) -> Json:

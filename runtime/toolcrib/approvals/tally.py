@@ -1,5 +1,6 @@
 """What an approval's decisions and clock add up to. Shared by the runtime, the operator and the CLI."""
 
+import math
 from typing import Any, NamedTuple
 
 from toolcrib.core import clock, jsontext
@@ -8,6 +9,9 @@ from toolcrib.core.masking import MASK
 from toolcrib.core.result import Halt
 from toolcrib.resources.approval import OPEN, Phase
 from toolcrib.schemas.arguments import read
+
+RESTORED = "It was restored from a backup, which does not say whether the call ran"
+_CREATED_WITHIN_SECONDS = 60
 
 
 class Ballot(NamedTuple):
@@ -52,6 +56,27 @@ def _approved(spec: Json, edit: Any) -> tuple[str, str]:
         return text, text
 
 
+def unbound(approval: Json) -> bool:
+    """Whether the approval lacks the uid that its maker writes into status, straight after creating it.
+
+    Approvals without `askedAt` come from a release that wrote none.
+    """
+    return "askedAt" in approval["spec"] and "uid" not in approval.get("status", {})
+
+
+def _restored(approval: Json) -> bool:
+    """Whether the object is a copy of an approval, whose original may have been used."""
+    metadata, spec = approval["metadata"], approval["spec"]
+    # The API server starts each object at generation 1, and each decision adds one. A copy starts with its decisions.
+    if metadata.get("generation", math.inf) <= len(spec.get("decisions", ())):
+        return True
+    if unbound(approval):
+        # An original is unbound for a moment too, but it was created as soon as it was asked for.
+        created, asked = map(clock.seconds_until, (metadata["creationTimestamp"], spec["askedAt"]))
+        return created - asked > _CREATED_WITHIN_SECONDS
+    return approval.get("status", {}).get("uid") not in (None, metadata.get("uid"))
+
+
 def standing(approval: Json) -> Json:
     """The status that the approval should have now, short of being claimed."""
     status, spec, phase = approval.get("status", {}), approval["spec"], phase_of(approval)
@@ -61,6 +86,8 @@ def standing(approval: Json) -> Json:
         return dict(status)
     if message := denial(approval):
         return moved(approval, "Denied", message)
+    if _restored(approval):
+        return moved(approval, "Unknown", RESTORED)
     if clock.seconds_until(spec["expiresAt"]) <= 0:
         return moved(approval, "Expired", "It was not approved and resumed in time")
     approvers, required = ballots(approval)[0].approvers, status.get("required", spec["count"])

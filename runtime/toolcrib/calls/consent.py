@@ -78,6 +78,5 @@ async def _admit(call: Call, ballot: Ballot) -> Need | None:
     except Halt as halt:
         if halt.result.status != "invalid":
             raise
-        cause = halt.result.text.rpartition("\n")[0]
-        raise denied("invalid_edit", f"An approver edited the call, and it did not run. {cause}") from None
+        raise denied("invalid_edit", f"An approver edited the call, and it did not run. {halt.cause}") from None
     return call.verdict.need

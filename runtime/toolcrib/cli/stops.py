@@ -34,7 +34,7 @@ async def disable(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """The emergency stop. It works with the operator down, and a Git sync cannot undo it."""
+    """The emergency stop. It ends waiting approvals, works with the operator down, and a Git sync cannot undo it."""
     from toolcrib.backends.cluster import Cluster
     from toolcrib.operations import propagation, stops
     from toolcrib.resources.base import duration

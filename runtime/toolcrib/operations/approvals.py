@@ -162,7 +162,7 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
                 raise ToolcribError(f'"{name}" is sensitive, and cannot be edited')
         _validate(schema, arguments, original, withheld)
     except Halt as halt:
-        raise ToolcribError(halt.result.text.rpartition("\n")[0]) from None
+        raise ToolcribError(halt.cause) from None
     return edit
 
 

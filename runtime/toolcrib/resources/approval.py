@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from toolcrib.resources.base import Condition, Model, ObjectName, ObjectOrJson, Timestamp, guarded
+from toolcrib.resources.base import GROUP, Condition, Model, ObjectName, ObjectOrJson, Timestamp, guarded
 
 Phase = Literal["Pending", "Approved", "Denied", "Expired", "Cancelled", "Running", "Succeeded", "Failed", "Unknown"]
 OPEN = ("Pending", "Approved")
+REQUESTER_LABEL = f"{GROUP}/requester"
+CALLER_LABEL = f"{GROUP}/caller"
 
 
 class CallerRecord(Model):
@@ -35,6 +37,8 @@ class ToolCallApprovalSpec(Model):
 
     tool: ObjectName
     """The Tool resource. Deciding needs the RBAC verb `approve` on it."""
+    tool_uid: str | None = None
+    """The Tool's uid. Another Tool of the same name may not run the call."""
     name: str
     """The name that the model called."""
     revision: str
@@ -54,7 +58,11 @@ class ToolCallApprovalSpec(Model):
     count: int = Field(ge=1)
     """How many approvers it needed when it was made."""
     why: str
-    """What asked for approval."""
+    """What asked for approval, after a warning if there is an `earlierAttempt`."""
+    earlier_attempt: str | None = None
+    """An approval of the same call that may have run, and whose outcome was not known when this one was asked for."""
+    asked_at: Timestamp | None = None
+    """When it was asked for."""
     expires_at: Timestamp
     """After this the call cannot start, approved or not."""
     decisions: dict[str, Decision] = Field(default={}, max_length=64)
@@ -67,8 +75,8 @@ class ToolCallApprovalStatus(Model):
     model_config = guarded(
         (
             "self.phase == oldSelf.phase || oldSelf.phase in ['Pending', 'Approved'] || "
-            "(oldSelf.phase == 'Running' && self.phase in ['Cancelled', 'Unknown']) || "
-            "(oldSelf.phase in ['Running', 'Unknown'] && self.phase in ['Succeeded', 'Failed'])",
+            "(oldSelf.phase in ['Running', 'Unknown'] && "
+            "self.phase in ['Succeeded', 'Failed', 'Cancelled', 'Unknown'])",
             "an approval is used once: its phase cannot go back",
         )
     )
@@ -81,10 +89,18 @@ class ToolCallApprovalStatus(Model):
     """The approvers needed now, where the policy has changed since the call was made."""
     approvers: list[str] = Field(default=[])
     """The people whose approvals count."""
+    uid: str | None = None
+    """The uid that this object was created with. A copy, such as a restore makes, has another and never runs."""
+    asked_version: str | None = None
+    """The resource version that it was created at. A stop that stood after that ends it."""
+    claim: str | None = None
+    """A random mark by which the replica that claimed the call knows its own claim."""
     run_deadline: Timestamp | None = None
     """A call still Running at this time has lost its outcome."""
     finished_at: Timestamp | None = None
     """When it reached a final phase."""
+    ask_again_at: Timestamp | None = None
+    """For an Unknown call that was sent again: until this time, sending it once more makes no new request."""
     announced: bool = False
     """Whether the Event and the webhook have gone out."""
     collected: bool = False
