@@ -10,7 +10,7 @@ from typing import Any
 
 from toolcrib.approvals import quota
 from toolcrib.approvals.store import Store
-from toolcrib.approvals.tally import moved, standing, unbound
+from toolcrib.approvals.tally import moved, phase_of, standing, unbound
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
@@ -55,6 +55,7 @@ class Desk:
         self.store, self._background = store, background
         self._creating: list[tuple[str, int]] = []
         """The caller label and the size of each approval that is on its way to the store."""
+        self._revoking = asyncio.Lock()
         self._asking: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def owned(self, name: str, caller: Caller) -> Json:
@@ -172,12 +173,16 @@ class Desk:
                 return True
         return False
 
-    def revoke(self, name: str, message: str) -> None:
-        """Cancels an approval in the background."""
+    def revoke(self, approval: Json, message: str) -> None:
+        """Cancels an approval in the background. They go one at a time, since a stop may end thousands."""
+        name, uid = approval["metadata"]["name"], approval["metadata"]["uid"]
 
         async def cancel() -> None:
             try:
-                await self.close(name, "Cancelled", message)
+                async with self._revoking:
+                    known = self.store.known.by_name.get(name)
+                    if known and known["metadata"]["uid"] == uid and phase_of(known) in OPEN:
+                        await self.close(name, "Cancelled", message)
             except ClusterError as error:
                 log.warning("cannot cancel %s: %s", name, error)
 

@@ -38,7 +38,8 @@ class Revocations:
     def cause(self, approval: Json, caller: Caller | None = None) -> str | None:
         """Why the approval may not run, if there is a reason."""
         spec = approval["spec"]
-        asked = datetime.fromisoformat(spec.get("askedAt") or approval["metadata"]["creationTimestamp"]).timestamp()
+        stamp = spec.get("askedAt") or approval["metadata"]["creationTimestamp"]
+        asked = datetime.fromisoformat(stamp.upper()).timestamp()
         seen, cause = self._withdrawn.get(spec["name"], (0, ""))
         if seen >= asked:
             return cause
@@ -52,10 +53,10 @@ class Revocations:
 
     def _observe(self) -> None:
         stopped = self._note_stops()
-        for name, approval in self._desk.store.known.by_name.items():
+        for approval in self._desk.store.known.by_name.values():
             ended = phase_of(approval) in OPEN and (self._note_withdrawal(approval["spec"]) or stopped)
             if ended and (cause := self.cause(approval)):
-                self._desk.revoke(name, cause)
+                self._desk.revoke(approval, cause)
 
     def _note_stops(self) -> bool:
         """Says whether there is a new one."""

@@ -91,7 +91,7 @@ class ToolCallApprovalStatus(Model):
     """The people whose approvals count."""
     uid: str | None = None
     """The uid that this object was created with. A copy, such as a restore makes, has another and never runs."""
-    asked_version: str | None = None
+    asked_version: str | None = Field(default=None, pattern=r"^[0-9]{1,20}$")
     """The resource version that it was created at. A stop that stood after that ends it."""
     claim: str | None = None
     """A random mark by which the replica that claimed the call knows its own claim."""
