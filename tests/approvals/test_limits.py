@@ -20,7 +20,7 @@ def size(approvals):
 
 async def lose_an_outcome(box):
     box.register(asyncio.Event().wait, "echo")
-    name = (await answers(box, "slow", "pending", {}, CAROL)).approval
+    name = (await answers(box, "slow", "pending", {"text": LARGE}, CAROL)).approval
     assert (await box.confirm(name, CAROL, approve=True)).status == "timeout"
     return name
 
@@ -41,11 +41,11 @@ async def test_asking_and_cancelling_cannot_fill_the_cluster(space, box):
         await space.cluster.request("PATCH", f"{APPROVAL.path(space.name, name)}/status", aged)
 
     async def pruned():
-        return size(await space.all(APPROVAL)) < MIB + len(LARGE)
+        return size(await space.all(APPROVAL)) < MIB + 2 * len(LARGE)
 
     await until(pruned)
     assert await space.phase(waiting.approval) == "Pending"
-    assert (await box.call("slow", {}, CAROL)).reason == "outcome_unknown"
+    assert (await box.call("slow", {"text": LARGE}, CAROL)).reason == "outcome_unknown"
     await answers(box, "t", "pending", {"text": LARGE}, CAROL)
 
 
@@ -62,8 +62,8 @@ async def test_finished_approvals_make_room_in_memory(offline, calls, users, tex
         assert (await box.call("t", {"n": n, "text": text}, caller)).status == "pending"
         await box.cancel_pending(caller)
     stored = box.desk.store.known.by_name.values()
-    assert len(stored) <= most and size(stored) <= most_bytes + len(text) + 2000
-    assert (await box.call("slow", {}, CAROL)).reason == "outcome_unknown"
+    assert len(stored) <= most and size(stored) <= most_bytes + len(text) + len(LARGE) + 2000
+    assert (await box.call("slow", {"text": LARGE}, CAROL)).reason == "outcome_unknown"
 
 
 async def test_waiting_approvals_of_many_callers_are_bounded_together(offline):

@@ -52,7 +52,8 @@ class Inbox:
     def __init__(self, *, everything: bool = False) -> None:
         self._everything = everything
         self._marks: dict[str, tuple[str, bool]] = {}
-        self._told: set[str] = set()
+        self._told: dict[str, object] = {}
+        """What the reader knows of each call. A write that only keeps the books is no news."""
 
     def news(self, approvals: Iterable[Json]) -> tuple[list[Json], list[str]]:
         """The approvals that have changed, oldest first, and the uids of those that were deleted."""
@@ -62,11 +63,12 @@ class Inbox:
             marks[uid] = approval["metadata"]["resourceVersion"], lapsed
             if marks[uid] != self._marks.get(uid):
                 approval = current(approval)
-                if self._everything or uid in self._told or approval["status"]["phase"] in OPEN:
-                    self._told.add(uid)
+                wanted = self._everything or uid in self._told or approval["status"]["phase"] in OPEN
+                if wanted and self._told.get(uid) != (news := (approval["metadata"]["generation"], summary(approval))):
+                    self._told[uid] = news
                     changed.append(approval)
-        gone = self._told - marks.keys()
-        self._marks, self._told = marks, self._told - gone
+        gone = self._told.keys() - marks.keys()
+        self._marks, self._told = marks, {uid: news for uid, news in self._told.items() if uid in marks}
         return sorted(changed, key=_age), list(gone)
 
 
