@@ -19,7 +19,10 @@ def size(approvals):
 
 
 async def lose_an_outcome(box):
-    box.register(asyncio.Event().wait, "echo")
+    @box.register
+    async def echo(text):
+        await asyncio.Event().wait()
+
     name = (await answers(box, "slow", "pending", {"text": LARGE}, CAROL)).approval
     assert (await box.confirm(name, CAROL, approve=True)).status == "timeout"
     return name
