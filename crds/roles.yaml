@@ -101,6 +101,13 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [tools, toolpolicies, toolservers]
     verbs: [get, list, watch, create, update, patch, delete]
+  # A stop cancels the approvals that it selects. Writing status cannot grant one.
+  - apiGroups: [toolcrib.dev]
+    resources: [toolcallapprovals]
+    verbs: [get, list]
+  - apiGroups: [toolcrib.dev]
+    resources: [toolcallapprovals/status]
+    verbs: [update]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]

@@ -35,6 +35,7 @@ class Namespace:
 
     def on_change(self, kind: Kind, change: Change) -> None:
         name = change.latest["metadata"]["name"]
+        self._approvals.note(kind, change)
         if kind is TOOL:
             self.tools.note(change)
             self._servers.note_tool(change)

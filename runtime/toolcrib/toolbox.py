@@ -78,7 +78,7 @@ class Toolbox:
         self._audit, self._trials = Audit(fleet, namespace), Trials(fleet, namespace, background)
         self.age: Callable[[], float] = lambda: 0
         """Seconds since the state was last known to be whole."""
-        self._paused = PausedCalls(self.desk, turns)
+        self._paused = PausedCalls(self.desk, turns, self.catalogue)
         self._path = CallPath(turns, Rates(fleet, namespace), self._paused, self._audit, self._trials)
         metrics.readers.add(self._readings)
 

@@ -178,7 +178,7 @@ class Cluster:
         self, kind: Kind, namespace: str | None, version: int, **query: str
     ) -> AsyncIterator[tuple[str, Json]]:
         """Ends within WATCH_SECONDS. A stream that outlives that has gone silent, and raises."""
-        lifetime = random.randint(WATCH_SECONDS * 2 // 3, WATCH_SECONDS)
+        lifetime = int(query.get("timeoutSeconds", 0)) or random.randint(WATCH_SECONDS * 2 // 3, WATCH_SECONDS)
         query |= {"watch": "1", "allowWatchBookmarks": "1"}
         query |= {"resourceVersion": str(version), "timeoutSeconds": str(lifetime)}
         timeout = aiohttp.ClientTimeout(total=lifetime + 3, sock_connect=5)

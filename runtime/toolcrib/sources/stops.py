@@ -63,7 +63,8 @@ class Stops:
         """Takes in the stops that the state holds."""
         held = {_key(record): record for record in records}
         for key in held.keys() - self._stops.keys():
-            self._stops[key] = _Stop(Policy(held[key]))
+            # It may have been deleted long ago, so it restricts without ending approvals. The operator has ended its own.
+            self._stops[key] = _Stop(Policy(held[key] | {"stop": False, "provisional": True}))
         for key, stop in self._stops.items():
             stop.released = key not in held and (stop.in_state or stop.released)
             stop.in_state = key in held

@@ -228,6 +228,19 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - toolcrib.dev
+  resources:
+  - toolcallapprovals
+  verbs:
+  - get
+  - list
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - toolcallapprovals/status
+  verbs:
+  - update
+- apiGroups:
   - ""
   resources:
   - configmaps

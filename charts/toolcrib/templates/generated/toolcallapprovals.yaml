@@ -64,6 +64,9 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
+              toolUid:
+                type: string
+                description: The Tool's uid. Another Tool of the same name may not run the call.
               name:
                 description: The name that the model called.
                 type: string
@@ -111,8 +114,16 @@ spec:
                 minimum: 1
                 type: integer
               why:
-                description: What asked for approval.
+                description: What asked for approval, after a warning if there is an `earlierAttempt`.
                 type: string
+              earlierAttempt:
+                type: string
+                description: An approval of the same call that may have run, and whose outcome was not known when
+                  this one was asked for.
+              askedAt:
+                format: date-time
+                type: string
+                description: When it was asked for.
               expiresAt:
                 description: After this the call cannot start, approved or not.
                 format: date-time
@@ -181,6 +192,17 @@ spec:
                 items:
                   type: string
                 type: array
+              uid:
+                type: string
+                description: The uid that this object was created with. A copy, such as a restore makes, has another
+                  and never runs.
+              askedVersion:
+                pattern: ^[0-9]{1,20}$
+                type: string
+                description: The resource version that it was created at. A stop that stood after that ends it.
+              claim:
+                type: string
+                description: A random mark by which the replica that claimed the call knows its own claim.
               runDeadline:
                 format: date-time
                 type: string
@@ -189,6 +211,11 @@ spec:
                 format: date-time
                 type: string
                 description: When it reached a final phase.
+              askAgainAt:
+                format: date-time
+                type: string
+                description: 'For an Unknown call that was sent again: until this time, sending it once more makes
+                  no new request.'
               announced:
                 description: 'Whether the Event and the webhook have gone out. Default: `false`.'
                 type: boolean
@@ -234,9 +261,8 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: 'an approval is used once: its phase cannot go back'
-              rule: self.phase == oldSelf.phase || oldSelf.phase in ['Pending', 'Approved'] || (oldSelf.phase ==
-                'Running' && self.phase in ['Cancelled', 'Unknown']) || (oldSelf.phase in ['Running', 'Unknown']
-                && self.phase in ['Succeeded', 'Failed'])
+              rule: self.phase == oldSelf.phase || oldSelf.phase in ['Pending', 'Approved'] || (oldSelf.phase in
+                ['Running', 'Unknown'] && self.phase in ['Succeeded', 'Failed', 'Cancelled', 'Unknown'])
             default:
               phase: Pending
         x-kubernetes-validations:
