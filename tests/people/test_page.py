@@ -1,4 +1,6 @@
+import asyncio
 import json
+import re
 import shlex
 import signal
 
@@ -6,8 +8,11 @@ import aiohttp
 from playwright.async_api import expect
 
 from tests.browser import page as page
+from tests.change.test_propagation import agent as agent
+from tests.change.test_propagation import loaded
 from tests.harness import answers, policy, samples, tool
 from tests.people.people import BIG, CAROL, ask, environment, offer_pay, person, running, ui
+from toolcrib import Caller
 from toolcrib.resources.kinds import APPROVAL, TOOL
 from toolcrib.ui.views import Catalogue
 
@@ -133,6 +138,94 @@ async def test_live_changes_move_no_button_and_lose_no_draft_on_a_narrow_screen(
         assert await page.locator("#call").evaluate("it => it.scrollWidth <= innerWidth")
         await button(page, "Approve this edit").first.click()
         assert (await box.resume(name, CAROL, wait=20)).value == {"to": "d", "amount": BIG}
+
+
+async def press(page, *keys):
+    for key in keys:
+        await page.keyboard.press(key)
+
+
+async def test_a_call_that_the_filter_hides_cannot_be_decided(space, box, page):
+    await offer_pay(space)
+    asked = [await ask(box, Caller(user=f"user-{number:02}")) for number in range(30)]
+    async with ui(space) as url:
+        await page.goto(url)
+        await page.locator(".row", has_text="user-00").click()
+        await page.get_by_label("Reason").fill("A draft")
+        await expect(button(page, "Approve")).to_be_enabled()
+        await press(page, "Escape", "/")
+        await page.keyboard.type("user-17")
+        assert await page.locator("article").count() == 0
+        await press(page, "Tab", "Enter", "Tab", "Tab")
+        await expect(page.locator("article")).to_contain_text(asked[17])
+        await expect(button(page, "Approve")).to_be_enabled()
+        await press(page, "Enter")
+        await space.reaches(asked[17], "Approved")
+        assert [each["metadata"]["name"] for each in await space.all(APPROVAL) if each["spec"].get("decisions")] == [
+            asked[17]
+        ]
+        await page.get_by_label("Filter approvals").fill("")
+        await page.locator(".row", has_text="user-00").click()
+        await expect(page.get_by_label("Reason")).to_have_value("A draft")
+
+
+async def test_the_same_keys_reach_the_same_button_however_soon_they_are_pressed(space, box, page):
+    await offer_pay(space)
+    await ask(box, to="first")
+    await ask(box, Caller(user="admin"), to="own")
+    await ask(box, to="slow")
+    arrives, decisions = asyncio.Event(), []
+
+    async def slowly(route):
+        await arrives.wait()
+        await route.continue_()
+
+    await page.clock.install()
+    page.on("request", lambda request: request.url.endswith("/decide") and decisions.append(request))
+    async with ui(space) as url:
+        await page.goto(url)
+        await page.locator(".row", has_text="first").click()
+        await expect(button(page, "Approve")).to_be_enabled()
+        await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 5"))  # Only the test ends the half second.
+        await press(page, "Escape", "Enter", "Tab", "Tab", "Enter", "Tab")
+        await expect(button(page, "Edit")).to_be_focused(timeout=2000)
+
+        await page.locator(".row", has_text='"own').click()
+        await expect(page.locator("article pre")).to_contain_text("own")
+        await page.clock.run_for(1000)
+        await press(page, "Tab", "Tab", "Enter")
+        await expect(button(page, "Approve")).to_be_focused()
+
+        await page.route("**/api/approval?*", slowly)
+        await page.locator(".row", has_text="slow").click()
+        await page.clock.run_for(1000)
+        await press(page, "Tab", "Tab", "Enter", "Tab", "Enter")
+        arrives.set()
+        await expect(page.get_by_label("Edited arguments")).to_have_value(re.compile("slow"))
+    assert not decisions
+
+
+async def test_a_stop_or_policy_that_a_frozen_agent_lacks_is_not_shown_as_propagated(space, box, agent, page):
+    await space.put(tool("pay"), tool("look"), tool("wire"))
+    await loaded(space, 2)
+    await space.kubectl("wait", "--for=condition=Propagated", "tool/pay", "tool/look", "tool/wire")
+    async with ui(space) as url:
+        await page.goto(url)
+        await page.get_by_role("link", name="Tools").click()
+        look, pay, wire = (page.get_by_role("listitem").nth(index) for index in range(3))
+        agent.send_signal(signal.SIGSTOP)
+        await space.put(policy("no-wires", tools={"names": ["wire"]}))
+        await button(page, "Stop pay").click()
+        await button(page, "Stop now").click()
+        for row in pay, wire:
+            await expect(row).to_contain_text(re.compile(f"Not on every pod.*/{agent.pid}.*Pods: 1/2"))
+        await expect(page.locator("#stops")).to_contain_text(re.compile(f"Pods: 1/2.*/{agent.pid}"))
+        await expect(look).to_contain_text("PropagatedPods: 2/2")
+        await page.get_by_label("Needs attention").check()
+        await expect(page.get_by_role("listitem")).to_have_text([re.compile("^pay"), re.compile("^wire")])
+        agent.send_signal(signal.SIGCONT)
+        await expect(page.get_by_role("listitem")).to_have_count(0)
+        await expect(page.locator("#stops")).to_contain_text("Pods: 2/2")
 
 
 async def test_each_section_reports_its_own_lack(space, page, tmp_path):

@@ -14,13 +14,21 @@ async def pods(cluster: Cluster) -> list[Pod]:
     return sorted(map(Pod.of, leases), key=lambda pod: pod.name)
 
 
-def reach(kind: str, resource: Json, every: list[Pod]) -> Json:
-    """`pods` is a count such as 3/3, and `lagging` names the rest."""
+def lagging(kind: str, resource: Json, every: list[Pod]) -> list[Pod]:
+    """The pods that do not have the resource as it is now."""
     status = (
         resource["status"] if resource["status"]["observedGeneration"] == resource["metadata"]["generation"] else {}
     )
-    lagging = [pod for pod in every if not pod.has(kind, resource, status)]
-    return {"pods": f"{len(every) - len(lagging)}/{len(every)}", "lagging": named(lagging)}
+    return [pod for pod in every if not pod.has(kind, resource, status)]
+
+
+def tally(behind: list[Pod], every: list[Pod]) -> Json:
+    """`pods` is a count such as 3/3, and `lagging` names the rest."""
+    return {"pods": f"{len(every) - len(behind)}/{len(every)}", "lagging": named(behind)}
+
+
+def reach(kind: str, resource: Json, every: list[Pod]) -> Json:
+    return tally(lagging(kind, resource, every), every)
 
 
 async def await_stop(cluster: Cluster, stop: Json, seconds: float) -> Json:

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.operations.audit import Entry
-from toolcrib.operations.propagation import reach
+from toolcrib.operations.propagation import lagging, reach, tally
 from toolcrib.operations.stops import BY, REASON
 from toolcrib.resources.base import STOP_LABEL, STOP_TARGET
-from toolcrib.resources.kinds import TOOL, labels_of
+from toolcrib.resources.kinds import POLICY, TOOL, labels_of
 from toolcrib.rules.policy import Policy
 from toolcrib.state.compile import face_of
 from toolcrib.state.format import policy_record
@@ -21,9 +21,13 @@ from toolcrib.state.presence import Pod
 ROWS = 50
 BARS = 60
 _CONDITIONS = ("Ready", "Healthy", "Propagated")
+Parts = list[tuple[str, Json]]
+"""Resources, each with the name of its kind."""
 
 
 class Catalogue:
+    """The Tools section. A row is Propagated only when every pod has the Tool and each policy that selects it."""
+
     def __init__(self) -> None:
         self._compiled: dict[str, Policy] = {}
         self.pods: list[Pod] = []
@@ -31,45 +35,75 @@ class Catalogue:
     def page(self, tools: Collection[Json], policies: Collection[Json], query: str, troubled: bool, start: int) -> Json:
         versions = {each["metadata"]["resourceVersion"]: each for each in policies}
         self._compiled = {key: self._compiled.get(key) or Policy(policy_record(each)) for key, each in versions.items()}
-        stops = {each["metadata"]["name"]: _stop(each) for each in policies if STOP_LABEL in labels_of(each)}
+        stops = {each["metadata"]["name"]: self._stop(each) for each in policies if STOP_LABEL in labels_of(each)}
+        late = {self._compiled[key]: each for key, each in versions.items() if self._delay([(POLICY.name, each)])}
         words = query.lower().split()
-        found = [tool for tool in tools if (not troubled or _troubled(tool)) and (not words or _matches(tool, words))]
+        found = [tool for tool in tools if not words or _matches(tool, words)]
+        if troubled:
+            found = [tool for tool in found if _troubled(tool) or self._delay(_parts(tool, late))]
         start = max(0, min(start, (len(found) - 1) // ROWS * ROWS))
         shown = heapq.nsmallest(start + ROWS, found, key=lambda tool: tool["metadata"]["name"])[start:]
-        rows = [self._row(tool, stops) for tool in shown]
+        rows = [self._row(tool, stops, late) for tool in shown]
         return {"rows": rows, "start": start, "size": ROWS, "found": len(found), "stops": list(stops.values())}
 
-    def _row(self, tool: Json, stops: dict[str, Json]) -> Json:
-        face, status = face_of(tool), tool.get("status", {})
-        faces = face, face.model_copy(update={"name": status.get("name", face.name)})  # An old name may still serve.
-        selecting = sorted(
-            policy.name
-            for policy in self._compiled.values()
-            if any(policy.selects(each, tool["metadata"]["name"]) for each in faces)
-        )
+    def _row(self, tool: Json, stops: dict[str, Json], late: dict[Policy, Json]) -> Json:
+        face, status, parts = face_of(tool), tool.get("status", {}), _parts(tool, late)
+        selecting = sorted(policy.name for policy in _selecting(tool, self._compiled.values()))
+        conditions = _conditions(tool)
+        if conditions.get("Propagated", {}).get("reason") != "NotServed" and (delay := self._delay(parts)):
+            conditions["Propagated"] = {"status": "False", "message": delay}
         return {key: status.get(key) for key in ("revision", "implementation", "canary", "rolledBack")} | {
-            "pods": reach(TOOL.name, tool, self.pods)["pods"] if self.pods else None,
+            "pods": self._reach(parts)["pods"] if self.pods else None,
             "resource": tool["metadata"]["name"],
             "name": status.get("name", face.name),
             "group": face.group,
             "enabled": face.enabled,
             "description": jsontext.clip(tool["spec"].get("description", ""), 200),
-            "conditions": {each["type"]: each for each in status.get("conditions", ()) if each["type"] in _CONDITIONS},
+            "conditions": conditions,
             "policies": [name for name in selecting if name not in stops],
             "stops": [stops[name] for name in selecting if name in stops],
         }
 
+    def _stop(self, policy: Json) -> Json:
+        notes = policy["metadata"].get("annotations", {})
+        fields = {"target": notes.get(STOP_TARGET), "by": notes.get(BY), "reason": notes.get(REASON)}
+        reached = reach(POLICY.name, policy, self.pods) if self.pods else {}
+        return fields | reached | {"name": policy["metadata"]["name"]}
 
-def _stop(policy: Json) -> Json:
-    notes = policy["metadata"].get("annotations", {})
-    fields = {"target": notes.get(STOP_TARGET), "by": notes.get(BY), "reason": notes.get(REASON)}
-    return fields | {"name": policy["metadata"]["name"]}
+    def _reach(self, parts: Parts) -> Json:
+        behind = {pod.name: pod for kind, resource in parts for pod in lagging(kind, resource, self.pods)}
+        return tally(list(behind.values()), self.pods)
+
+    def _delay(self, parts: Parts) -> str | None:
+        """Who has yet to load any of these. For a reader who may not list Leases, it is the operator's word."""
+        if self.pods:
+            names = self._reach(parts)["lagging"]
+            return f"Not yet loaded by {names}." if names else None
+        reports = (_conditions(resource).get("Propagated", {}) for _, resource in parts)
+        return next((each["message"] for each in reports if each.get("reason") == "Lagging"), None)
+
+
+def _parts(tool: Json, late: dict[Policy, Json]) -> Parts:
+    """The Tool, and those of the policies still on their way that select it."""
+    return [(TOOL.name, tool), *((POLICY.name, late[policy]) for policy in _selecting(tool, late))]
+
+
+def _selecting(tool: Json, policies: Collection[Policy]) -> list[Policy]:
+    if not policies:
+        return []
+    face, status = face_of(tool), tool.get("status", {})
+    faces = face, face.model_copy(update={"name": status.get("name", face.name)})  # An old name may still serve.
+    return [policy for policy in policies if any(policy.selects(each, tool["metadata"]["name"]) for each in faces)]
+
+
+def _conditions(resource: Json) -> dict[str, Json]:
+    every = resource.get("status", {}).get("conditions", ())
+    return {each["type"]: each for each in every if each["type"] in _CONDITIONS}
 
 
 def _troubled(tool: Json) -> bool:
-    status = tool.get("status", {})
-    states = [each["status"] for each in status.get("conditions", ()) if each["type"] in _CONDITIONS]
-    return set(states) != {"True"} or bool(status.get("rolledBack"))
+    states = {each["status"] for each in _conditions(tool).values()}
+    return states != {"True"} or bool(tool.get("status", {}).get("rolledBack"))
 
 
 def _matches(tool: Json, words: list[str]) -> bool:

@@ -12,6 +12,11 @@ export function timeLeft({ expiresAt }) {
   return `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
 }
 
+// A button that cannot be used keeps its place in the Tab order. If it were `disabled`, Tab would skip it, and the same
+// keys would reach a different button from one moment to the next.
+const button = (name, act, label) => el(name, { onclick() { if (this.ariaDisabled !== "true") act(); } }, label);
+const allow = (it, allowed) => { it.ariaDisabled = String(!allowed); };
+
 export function open(summary, user, back) {
   const seen = { name: summary.name, uid: summary.uid };
   let call, busy = false, armed = false, arming;
@@ -20,10 +25,10 @@ export function open(summary, user, back) {
   const note = el("p.note.quiet", {}), problem = el("p.error", { role: "alert" });
   const editor = el("textarea", { hidden: true, spellcheck: false, ariaLabel: "Edited arguments" });
   const reason = el("input", { maxLength: 1024, ariaLabel: "Reason", placeholder: "Reason (optional)" });
-  const approve = el("button.primary", { onclick: () => decide("Approve", editor.hidden ? null : editor.value) });
-  const edit = el("button", { onclick: toggleEditor });
-  const deny = el("button.danger", { onclick: () => decide("Deny") }, "Deny");
-  const actions = el("div.actions", { hidden: true }, reason, approve, edit, deny);
+  const approve = button("button.primary", () => decide("Approve", editor.hidden ? null : editor.value));
+  const edit = button("button", toggleEditor);
+  const deny = button("button.danger", () => decide("Deny"), "Deny");
+  const actions = el("div.actions", {}, reason, approve, edit, deny);
   const panel = el("article", { tabIndex: -1, ariaLabel: "The call" },
     el("button.back", { onclick: back }, "← All calls"),
     el("div.title", {}, el("h2", {}, summary.tool), clock),
@@ -31,10 +36,15 @@ export function open(summary, user, back) {
 
   function toggleEditor() {
     editor.hidden = !editor.hidden;
-    editor.value ||= escaped(call.arguments);
-    editor.rows = Math.min(16, editor.value.split("\n").length + 1);
+    draft();
     if (!editor.hidden) editor.focus();
     panel.arm();
+  }
+
+  function draft() {
+    if (!call || editor.hidden) return;
+    editor.value ||= escaped(call.arguments);
+    editor.rows = Math.min(16, editor.value.split("\n").length + 1);
   }
 
   async function decide(verdict, edited) {
@@ -57,11 +67,13 @@ export function open(summary, user, back) {
     const decided = call?.decisions.some((each) => each.user === user);
     const own = [call?.requester, summary.caller.user].includes(user);
     const closed = !summary.open || decided;
-    edit.disabled = closed || own;
-    editor.readOnly = reason.readOnly = Boolean(closed);
-    deny.disabled = closed || busy || !armed;
-    approve.disabled = deny.disabled || own;
-    for (const offer of edits.children) offer.button.disabled = approve.disabled || !offer.armed;
+    const ready = call && armed && !closed && !busy; // Nothing is decided before its arguments are on the screen.
+    reason.readOnly = Boolean(closed);
+    editor.readOnly = Boolean(closed || !call);
+    allow(edit, !closed && !own);
+    allow(deny, ready);
+    allow(approve, ready && !own);
+    for (const offer of edits.children) allow(offer.join, ready && !own && offer.armed);
     fill(approve, editor.hidden ? "Approve" : "Approve edit");
     fill(edit, editor.hidden ? "Edit" : "Cancel edit");
     fill(standing, state(summary.phase), " ", el("span.quiet", {}, summary.message));
@@ -71,10 +83,10 @@ export function open(summary, user, back) {
   }
 
   function offer(text) {
-    const button = el("button", { onclick: () => decide("Approve", text) }, "Approve this edit");
-    const title = el("h3.clip", {}), section = el("section", {}, title, code(text, call.arguments), button);
+    const join = button("button", () => decide("Approve", text), "Approve this edit");
+    const title = el("h3.clip", {}), section = el("section", {}, title, code(text, call.arguments), join);
     setTimeout(() => { section.armed = true; controls(); }, ARMING);
-    return edits.appendChild(Object.assign(section, { text, button, heading: title }));
+    return edits.appendChild(Object.assign(section, { text, join, heading: title }));
   }
 
   function show(fresh) {
@@ -86,7 +98,8 @@ export function open(summary, user, back) {
           Requester: fresh.requester, Approval: fresh.name }),
         el("h3", {}, "Arguments"), code(fresh.arguments),
         fresh.sensitive.length > 0 && el("p.quiet", {}, `Masked, and not editable: ${fresh.sensitive.join(", ")}`));
-      actions.hidden = false;
+      call = fresh;
+      draft();
       panel.arm();
     }
     call = fresh;

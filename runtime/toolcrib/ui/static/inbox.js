@@ -36,6 +36,14 @@ function choose(row) {
   panel.refresh(row.call);
 }
 
+/** A call that the filter hides is closed, or its buttons would seem to belong to one of the rows that are left. */
+function closeIfHidden() {
+  if (!chosen?.hidden) return;
+  chosen.ariaCurrent = null;
+  chosen = panel = undefined;
+  $("#inbox").classList.remove("reading");
+}
+
 function back() {
   $("#inbox").classList.remove("reading");
   chosen?.focus();
@@ -49,6 +57,7 @@ function read(row) {
 }
 
 function count() {
+  closeIfHidden();
   const all = [...rows.values()], waiting = all.filter((row) => row.call.phase === "Pending").length;
   const visible = all.filter((row) => !row.hidden), stop = visible.includes(chosen) ? chosen : visible[0];
   for (const row of all) if ((row.tabIndex === 0) !== (row === stop)) row.tabIndex = row === stop ? 0 : -1;

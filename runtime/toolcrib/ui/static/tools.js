@@ -64,8 +64,9 @@ function toolRow({ resource }) {
 
 function stopRow({ name, target }) {
   const text = el("p", {});
-  const update = ({ by, reason }) =>
-    fill(text, el("b", {}, `Stopped: ${target ?? name}`), by && ` by ${by}`, reason && `. ${reason}`);
+  const update = ({ by, reason, pods, lagging }) =>
+    fill(text, el("b", {}, `Stopped: ${target ?? name}`), by && ` by ${by}`, reason && `. ${reason}`,
+      pods && [el("br", {}), `Pods: ${pods}`], lagging && [". ", el("b", {}, `Not yet confirmed by ${lagging}`)]);
   return el("div.stop", { update }, text, target && el("button", { onclick: () => confirm(target, true) }, "Lift stop"));
 }
 
