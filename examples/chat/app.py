@@ -78,7 +78,8 @@ def transcript(state: AgentState):
                 parts = [block.output] if isinstance(block.output, str) else block.output
                 text = "\n".join(part if isinstance(part, str) else getattr(part, "text", "") for part in parts)
                 text = text.removeprefix("<system-reminder>").removesuffix("</system-reminder>")
-                yield {"from": "tool", "tool": block.name, "state": block.state, "text": text}
+                lost = block.metadata.get("toolcrib", {}).get("reason") == "outcome_unknown"
+                yield {"from": "tool", "tool": block.name, "state": "unknown" if lost else block.state, "text": text}
 
 
 class Chat:

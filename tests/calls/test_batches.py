@@ -185,6 +185,42 @@ def test_an_image_goes_by_its_real_type_or_not_at_all():
     ]
 
 
+@pytest.mark.parametrize("format", [each for each in FORMATS if each != "mcp"])
+def test_a_pdf_goes_where_it_is_taken_and_any_other_file_is_named(format):
+    pdf, wav = b"%PDF-1.7\n\xff", b"RIFF\0\0\0\0WAVE"
+    content = [
+        {"type": "resource", "resource": {"uri": "a:b", "blob": base64.encodebytes(pdf).decode()}},
+        {"type": "resource", "resource": {"uri": "a:c", "mimeType": "application/zip", "blob": "UEsDBA=="}},
+        {"type": "audio", "mimeType": "audio/wav", "data": base64.b64encode(wav).decode()},
+    ]
+    calls = calls_in([asked(format, id, "t", {}) for id in "cd"], format)
+    batch = Batch(format, calls, [Result("ok", "ok", "x", content=content)] * 2)
+    (_, text, _), _ = read(batch)
+    named = ["application/pdf"] * (format == "openai") + ["application/zip", "audio/wav"]
+    assert re.findall(r"type (\S+) is left out", text) == named
+    assert (str(pdf if format == "bedrock" else base64.b64encode(pdf).decode()) in str(batch.messages)) == (
+        format != "openai"
+    )
+    assert format != "bedrock" or len(set(re.findall(r"'name': '(.*?)'", str(batch.messages)))) == 2
+
+
+FIELD = (
+    st.none()
+    | st.integers()
+    | st.text(max_size=8)
+    | st.binary(max_size=8).map(lambda it: base64.b64encode(PNG + it).decode())
+)
+FIELDS = st.dictionaries(st.sampled_from(["data", "blob", "mimeType", "text"]), FIELD)
+
+
+@given(st.sampled_from(["image", "audio", "resource", "video"]), FIELDS, FIELDS | FIELD)
+def test_no_content_block_spoils_a_providers_message(kind, fields, resource):
+    result = Result("ok", "ok", "x", content=[fields | {"type": kind, "resource": resource}])
+    for format in set(FORMATS) - {"mcp"}:
+        ((_, text, _),) = read(Batch(format, calls_in([asked(format, "c", "t", {})], format), [result]))
+        assert text.encode().startswith(b"x")
+
+
 def test_mcp_params_get_a_bare_result_whose_structured_content_is_json():
     calls = calls_in([mcp_types.CallToolRequestParams(name="t")], "mcp")
     (answer,) = Batch("mcp", calls, [Result("ok", "ok", "x", {"day": datetime.date(2030, 1, 31)})]).messages

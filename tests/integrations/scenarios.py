@@ -1,6 +1,7 @@
 """What must hold in every framework. A test file subclasses `Scenarios`, and sets `driver` to its `Driver`."""
 
 import asyncio
+import base64
 import itertools
 import json
 import os
@@ -18,6 +19,13 @@ CAROL = Caller(user="carol", session="chat-1")
 PAYMENT = {"type": "object", "properties": {"amount": {"type": "integer"}, "pin": {"type": "string"}}}
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+PDF, WAV, SVG = (base64.b64encode(data).decode() for data in (b"%PDF-1.7\n\xff", b"RIFF\0\0\0\0WAVE", b"<svg/>"))
+FILES = [
+    {"type": "image", "mimeType": "image/jpeg", "data": PIXEL},
+    {"type": "resource", "resource": {"uri": "file:///a.pdf", "mimeType": "application/pdf", "blob": PDF}},
+    {"type": "audio", "mimeType": "audio/x-wav", "data": WAV},
+    {"type": "image", "mimeType": "image/svg+xml", "data": SVG},
+]
 QUIET = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1", "PYDANTIC_AI_NO_BANNER": "1"}
 QUIET |= {f"{prefix}_TRACING{suffix}": "false" for prefix in ("LANGSMITH", "LANGCHAIN") for suffix in ("", "_V2")}
 os.environ.update(QUIET | {"OPENAI_API_KEY": ""})  # No test, or example that one runs, may reach a provider.
@@ -26,11 +34,12 @@ os.environ.update(QUIET | {"OPENAI_API_KEY": ""})  # No test, or example that on
 class Model:
     """The scripted model. Each turn is a list of (tool, arguments as text). The calls' ids are c1, c2 and so on."""
 
-    def __init__(self, *turns, before=None):
-        ids = (f"c{number}" for number in itertools.count(1))
+    def __init__(self, *turns, before=None, prefix="c"):
+        ids = (f"{prefix}{number}" for number in itertools.count(1))
         self._turns = [[(next(ids), *call) for call in turn] for turn in turns]
         self._before = before or {}  # What to await before a turn is answered, by the turn's index.
         self.offered, self.results = [], {}
+        self.failed = set()  # The ids of the calls that the framework marks as not having succeeded.
 
     async def reply(self, tools, results):
         """Takes {name: description} as offered, and {call id: text} from the whole conversation.
@@ -92,11 +101,11 @@ async def phases(space):
     return {amount: await space.phase(name) for amount, name in (await approvals(space)).items()}
 
 
-async def with_camera(offline, upstream):
-    """A Toolbox whose tool `photo` is on an MCP server, and gives some text and PIXEL."""
+async def with_camera(offline, upstream, files=({"type": "image", "mimeType": "image/png", "data": PIXEL},)):
+    """A Toolbox whose tool `photo` is on an MCP server, and gives some text and these blocks."""
 
     async def answer(request):
-        blocks = [{"type": "text", "text": "A pixel."}, {"type": "image", "mimeType": "image/png", "data": PIXEL}]
+        blocks = [{"type": "text", "text": "A pixel."}, *files]
         result = {"supportedVersions": ["2026-07-28"], "content": blocks}
         return web.json_response({"id": (await request.json())["id"], "result": result})
 
@@ -191,6 +200,40 @@ class Scenarios:
             assert await agent.resume(pause, CAROL, {"c1": True}) is None
             assert "already ran" in agent.model.results["c1"]
         assert box.ran + other.ran == [{"amount": 5}] and await phases(space) == {5: "Succeeded"}
+
+    @pytest.mark.parametrize("answer", [True, False])
+    async def test_a_call_that_ran_in_a_turn_that_was_never_saved_is_reported_as_run(self, offline, answer):
+        box = await offline(tool("pay", approval={"by": "Caller"}))
+        agent = self.driver(box, Model([pay()]))
+        pause = await agent.start(CAROL)
+        await agent.resume(pause, CAROL, {"c1": True})
+        assert await agent.resume(pause, CAROL, {"c1": answer}) is None and len(box.ran) == 1
+        assert "already ran (succeeded)" in agent.model.results["c1"] and "c1" not in agent.model.failed
+
+    async def test_rejecting_a_call_that_has_started_elsewhere_says_that_its_outcome_is_unknown(self, offline):
+        box, started = await offline(tool("pay", builtin={}, parameters=PAYMENT, approval={"by": "Caller"})), []
+
+        async def hang(amount):
+            started.append(amount)
+            await asyncio.Event().wait()
+
+        box.register(hang, "pay")
+        agent = self.driver(box, Model([pay()]))
+        pause = await agent.start(CAROL)
+        elsewhere = asyncio.create_task(box.confirm((await box.call(*pay(), CAROL)).approval, CAROL, approve=True))
+        await until(lambda: started)
+        assert await agent.resume(pause, CAROL, {"c1": False}) is None
+        assert "unknown whether the call took effect" in agent.model.results["c1"]
+        elsewhere.cancel()
+
+    async def test_a_damaged_content_block_neither_ends_the_run_nor_reaches_the_model(self, offline, upstream):
+        for data in "not base64!", "é", "abcde", "", SVG, 5, None:
+            resource = {"uri": "file:///a", "mimeType": "application/pdf", "blob": data}
+            files = [{"type": kind, "mimeType": f"{kind}/png", "data": data} for kind in ("image", "audio")]
+            box = await with_camera(offline, upstream, [*files, {"type": "resource", "resource": resource}])
+            agent = self.driver(box, Model([("photo", "{}")]))
+            assert await agent.start(CAROL) is None
+            assert isinstance(told := agent.model.results["c1"], str) and "system-reminder" not in told
 
     async def test_the_same_call_in_a_later_turn_is_asked_about_again(self, box, paused):
         agent, pause = await paused([pay()], [pay()], approval={"by": "Caller"})

@@ -18,7 +18,7 @@ from agentscope.tool import FunctionTool, ToolChunk, ToolGroup, Toolkit
 
 from tests.harness import ROOT, publish, run, samples, tool, until
 from tests.integrations import scenarios
-from tests.integrations.scenarios import CAROL, PAYMENT, Model, Pause, listed, pay, phases
+from tests.integrations.scenarios import CAROL, FILES, PAYMENT, PIXEL, Model, Pause, listed, pay, phases
 from toolcrib import Caller
 from toolcrib.integrations.agentscope import ToolcribMiddleware, pending, register
 
@@ -36,6 +36,8 @@ class Scripted(ChatModelBase):
     async def _call_api(self, model_name, messages, tools=None, **_):
         said = await self.formatter.format(messages)
         results = {each["tool_call_id"]: each["content"] for each in said if each["role"] == "tool"}
+        blocks = (block for message in messages for block in message.get_content_blocks("tool_result"))
+        self.script.failed = {block.id for block in blocks if block.state != "success"}
         calls = await self.script.reply({t["function"]["name"]: t["function"]["description"] for t in tools}, results)
         blocks = [ToolCallBlock(id=id, name=name, input=text) for id, name, text in calls]
         return ChatResponse(content=blocks or [TextBlock(text="done")], is_last=True)
@@ -178,6 +180,34 @@ async def test_an_interrupt_ends_the_approval(shop):
     assert approvals(shop) == ["Denied"] and not pending(agent.state) and results(agent)["c1"].state == "interrupted"
 
 
+@pytest.mark.parametrize("then", ["deny", "interrupt", "edit"])
+async def test_a_call_that_ran_before_a_replica_stopped_is_a_success_in_events_and_history(shop, then):
+    agent = agent_of(shop, [pay()])
+    await agent.reply(GO)
+    saved = agent.state.model_dump_json()
+    await agent.reply(answers(agent, {"c1": True}))
+    agent = agent_of(shop, [pay()], state=AgentState.model_validate_json(saved))
+    inputs = {
+        "deny": answers(agent, {"c1": False}),
+        "interrupt": UserInterruptEvent(reply_id=agent.state.reply_id),
+        "edit": answers(agent, {"c1": True}, input=pay(9)[1]),
+    }
+    _, text, end = (event for event in await events(agent, inputs[then]) if event.type.startswith("TOOL_RESULT"))
+    block = results(agent)["c1"]
+    assert "already ran (succeeded)" in text.delta and block.output[0].text == text.delta
+    assert end.state == block.state == "success" and block.metadata["toolcrib"]["reason"] == "already_ran"
+    assert approvals(shop) == ["Succeeded"] and not pending(agent.state)
+
+
+async def test_files_reach_a_formatter_that_takes_them_and_the_rest_are_named(offline, upstream):
+    agent = agent_of(await scenarios.with_camera(offline, upstream, FILES), [("photo", "{}")])
+    agent.model.formatter = OpenAIChatFormatter(input_types=["text/plain", "image/*", "audio/*"])
+    await agent.reply(GO)
+    text, *files = results(agent)["c1"].output
+    assert [file.source.media_type for file in files] == ["image/png", "audio/wav"]
+    assert "application/pdf is left out" in text.text and "saved locally" not in agent.model.script.results["c1"]
+
+
 async def test_cancelling_a_reply_gives_a_running_call_one_result(offline):
     box, running = await offline(tool("slow", builtin={})), asyncio.Event()
 
@@ -254,8 +284,8 @@ async def test_the_list_is_not_held_to_one_providers_limit(offline):
 
 async def test_what_was_written_for_agentscope_is_registered_as_it_is(offline):
     def chunk(n: int):
-        picture = DataBlock(source=Base64Source(media_type="image/png", data="aGk="))
-        return ToolChunk(content=[TextBlock(text=f"got {n}"), picture])
+        picture = DataBlock(source=Base64Source(media_type="image/png", data=PIXEL))
+        return ToolChunk(content=[TextBlock(text=f"got {n}"), picture], metadata={"cost": 3})
 
     async def stream(n: int):
         yield ToolChunk(content=[TextBlock(text="a")])
@@ -283,8 +313,9 @@ async def test_what_was_written_for_agentscope_is_registered_as_it_is(offline):
     await agent.reply(GO)
     got = [results(agent)[f"c{number + 1}"] for number in range(len(calls))]
     texts = [block.output[0].text.partition("\n")[0] for block in got]
+    assert got[0].metadata["cost"] == 3
     assert texts == ["got 1", "ab", "xy", "s-1", "No stock.", '{"n":1}', "s-1", "s-1"]
-    assert got[0].output[1].source.data == "aGk=" and [block.state for block in got].count("error") == 1
+    assert got[0].output[1].source.data == PIXEL and [block.state for block in got].count("error") == 1
 
 
 @pytest.mark.parametrize(("behavior", "safety"), [(PermissionBehavior.DENY, False), (PermissionBehavior.ASK, True)])

@@ -179,6 +179,28 @@ async def test_two_replicas_take_turns_with_an_openai_compatible_endpoint(replic
         assert await post(one, "messages", {"Host": "shop.example"}, text="Hi") == 400
 
 
+async def test_a_refund_whose_turn_was_never_saved_is_shown_as_paid(space, replicas):
+    one, two = await replicas()
+    async with aiohttp.ClientSession() as http, Redis.from_url(space.system.local.redis_url) as redis:
+
+        async def turn(replica, path, **body):
+            async with http.post(f"{replica.url}/sessions/{session}/{path}", json=body) as response:
+                assert response.status == 204
+            async with http.get(f"{replica.url}/sessions/{session}/events") as response:
+                return json.loads((await response.content.readline()).removeprefix(b"data: "))
+
+        for path in "answers", "messages":
+            key = f"chat:{space.name}:{(session := uuid.uuid4())}"
+            (waiting,) = (await turn(one, "messages", text="Refund $20 on order 1001"))["pending"]
+            saved = await redis.get(key)
+            await turn(one, "answers", call=waiting["call"], confirmed=True)
+            await redis.set(key, saved)  # This is what a replica leaves if it stops before it saves the turn.
+            shown = await turn(two, path, call=waiting["call"], confirmed=False, text="Never mind")
+            (line,) = (line for line in shown["lines"] if line["from"] == "tool")
+            assert line["state"] == "success" and "already ran" in line["text"] and not shown["pending"]
+    assert (len(one.refunds()), two.refunds()) == (2, [])
+
+
 async def test_half_a_model_setting_is_refused():
     command = sys.executable, ROOT / "examples/chat/app.py"
     done = await run(*command, env=ENVIRONMENT | {"CHAT_MODEL": "local-1"}, check=False)

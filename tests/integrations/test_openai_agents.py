@@ -1,3 +1,5 @@
+import gc
+
 import agents
 import pytest
 from agents import Agent, AgentHooks, ModelResponse, RunContextWrapper, Runner, RunState, Usage, function_tool
@@ -9,9 +11,9 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from tests.harness import tool
+from tests.harness import ANY_OBJECT, tool
 from tests.integrations import scenarios
-from tests.integrations.scenarios import CAROL, PAYMENT, PIXEL, Model, Pause, pay
+from tests.integrations.scenarios import CAROL, FILES, PAYMENT, PDF, PIXEL, Model, Pause, pay
 from toolcrib import Caller, ToolcribError
 from toolcrib.integrations.openai_agents import attach, register, request, run_config
 
@@ -150,6 +152,54 @@ async def test_an_mcp_image_reaches_the_model(offline, upstream):
     await agent.start(CAROL)
     text, image = agent.model.results["c1"]
     assert "A pixel." in text["text"] and image["image_url"] == f"data:image/png;base64,{PIXEL}"
+
+
+async def test_files_go_by_their_real_type_and_the_rest_are_named(offline, upstream):
+    agent = Driver(await scenarios.with_camera(offline, upstream, FILES), Model([("photo", "{}")]))
+    await agent.start(CAROL)
+    text, image, document = agent.model.results["c1"]
+    assert image["image_url"].startswith("data:image/png") and document["file_data"].endswith(f"pdf;base64,{PDF}")
+    assert "audio/wav is left out" in text["text"] and "image/svg+xml is left out" in text["text"]
+
+
+async def test_a_functions_image_reaches_the_model_as_an_image(offline):
+    url, record = f"data:image/png;base64,{PIXEL}", {"type": "text", "text": "Hello.", "id": 7}
+    box = await offline(*(tool(name, builtin={}, parameters=ANY_OBJECT) for name in ("drawn", "record")))
+    register(box, lambda: agents.ToolOutputImage(image_url=url, detail="low"), "drawn")
+    register(box, lambda: record, "record")
+    await (agent := Driver(box, Model([("drawn", "{}")]))).start(CAROL)
+    assert agent.model.results["c1"] == [{"type": "input_image", "image_url": url, "detail": "low"}]
+    assert (await box.call("drawn")).content[1]["data"] == PIXEL and (await box.call("record")).value == record
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_pause_inside_an_agent_used_as_a_tool_says_what_is_asked(offline, depth):
+    box = await offline(tool("pay", approval={"by": "Caller"}))
+
+    def build():
+        driver = Driver(box, Model([pay(1), pay(2)]))
+        for level in range(depth):
+            model = Model([("ask", '{"input": "Go."}')], prefix=f"outer{level}-")
+            driver.agent = Agent(f"front{level}", model=Scripted(model), tools=[driver.agent.as_tool("ask", "Asks.")])
+        return driver
+
+    def asked(result):
+        result.to_state()  # This moves the inner run's state.
+        gc.collect(1)
+        return [request(result.context_wrapper, item) for item in result.interruptions]
+
+    driver = build()
+    pause, carols = await driver.start(CAROL), driver.result
+    await driver.start(Caller(user="dave"))  # His calls have the same ids and arguments.
+    assert [each["arguments"] for each in asked(carols)] == [{"amount": 1}, {"amount": 2}]
+    assert not {each["approval"] for each in asked(carols)} & {each["approval"] for each in asked(driver.result)}
+    first, driver = asked(carols), build()  # As in another process.
+    pause = await driver.resume(pause, CAROL, {})
+    assert asked(driver.result) == first
+    pause = await driver.resume(pause, CAROL, {"c1": True})
+    assert asked(driver.result) == first[1:]
+    assert await driver.resume(pause, CAROL, {"c2": False}) is None and box.ran == [{"amount": 1}]
+    assert (await box.resume(first[1]["approval"], CAROL)).reason == "approval_denied"
 
 
 async def test_the_example_runs():

@@ -1,16 +1,33 @@
+import base64
 import json
 
 import pytest
 from aiohttp import web
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, Tool, ToolApproved
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    Tool,
+    ToolApproved,
+    ToolReturn,
+)
+from pydantic_ai.messages import (
+    ModelMessagesTypeAdapter,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    repair_messages,
+)
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from tests.harness import tool
+from tests.harness import ANY_OBJECT, tool
 from tests.integrations import scenarios
-from tests.integrations.scenarios import CAROL, PAYMENT, PIXEL, Model, Pause, pay
+from tests.integrations.scenarios import CAROL, FILES, PAYMENT, PIXEL, Model, Pause, pay
 from toolcrib import Caller, ToolcribError
 from toolcrib.integrations.pydantic_ai import register, toolset
 
@@ -28,6 +45,8 @@ class Driver(scenarios.Driver):
 
     async def _reply(self, messages, info):
         parts = [part for message in messages for part in message.parts if isinstance(part, ToolReturnPart)]
+        self.model.failed = {part.tool_call_id for part in parts if part.outcome != "success"}
+        self.parts = parts
         tools = {each.name: each.description for each in info.function_tools}
         calls = await self.model.reply(tools, {part.tool_call_id: part.content for part in parts})
         return ModelResponse([ToolCallPart(name, text, id) for id, name, text in calls] or [TextPart("done")])
@@ -93,6 +112,41 @@ async def test_an_mcp_image_reaches_the_model(offline, upstream):
     await agent.start(CAROL)
     text, image = agent.model.results["c1"]
     assert "A pixel." in text and (image.base64, image.media_type) == (PIXEL, "image/png")
+
+
+async def test_files_go_by_their_real_type_and_the_rest_are_named(offline, upstream):
+    agent = Driver(await scenarios.with_camera(offline, upstream, FILES), Model([("photo", "{}")]))
+    await agent.start(CAROL)
+    text, *files = agent.model.results["c1"]
+    assert [file.media_type for file in files] == ["image/png", "application/pdf", "audio/wav"]
+    assert "image/svg+xml is left out" in text
+
+
+async def test_a_functions_files_reach_the_model_and_its_metadata_only_the_host(offline):
+    picture = BinaryContent(base64.b64decode(PIXEL), media_type="image/png")
+
+    async def noted():
+        return ToolReturn({"found": 2}, metadata={"cost": "private"})
+
+    box = await offline(*(tool(name, builtin={}, parameters=ANY_OBJECT) for name in ("noted", "drawn")))
+    register(box, noted), register(box, lambda: ["A pixel.", picture], "drawn")
+    agent = Driver(box, Model([("noted", "{}")], [("drawn", "{}")]))
+    await agent.start(CAROL)
+    assert agent.model.results == {"c1": '{"found":2}', "c2": ["A pixel.", picture]}
+    assert agent.parts[0].metadata == {"cost": "private"} and (await box.call("noted")).value == {"found": 2}
+    assert (await box.call("drawn")).content[1]["data"] == PIXEL
+
+
+async def test_a_new_message_does_not_report_a_call_that_ran_as_interrupted(offline):
+    box = await offline(tool("pay", approval={"by": "Caller"}))
+    agent = Driver(box, Model([pay()]))
+    pause = await agent.start(CAROL)
+    await agent.resume(pause, CAROL, {"c1": True})
+    history = ModelMessagesTypeAdapter.validate_json(pause.state)
+    await agent.agent.run(
+        "Never mind.", message_history=repair_messages(history, repair_last_response=True), deps=CAROL
+    )
+    assert "already ran (succeeded)" in agent.model.results["c1"] and len(box.ran) == 1
 
 
 async def test_the_example_runs():

@@ -5,7 +5,7 @@ if (!/^#[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/.test(location.hash)) {
 }
 addEventListener("hashchange", () => location.reload());
 const session = `/sessions/${location.hash.slice(1)}`;
-const STATES = { success: "ran", error: "failed", denied: "denied", interrupted: "cancelled" };
+const STATES = { success: "ran", error: "failed", denied: "denied", interrupted: "cancelled", unknown: "outcome unknown" };
 let asked, shown = [], turns = Promise.resolve();
 
 function element(tag, className, ...children) {

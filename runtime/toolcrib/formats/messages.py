@@ -1,22 +1,29 @@
 """A provider's tool calls, and the messages that answer them."""
 
-import base64
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
+from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
+from toolcrib.formats import media
+from toolcrib.formats.media import PDF, File
 from toolcrib.formats.providers import FORMATS, Format
 
 NO_ID = Result("invalid", "no_id", "The call has no id, so it cannot be answered. It did not run.")
 _TYPES: dict[str, Format] = {"function": "openai", "function_call": "openai-responses", "tool_use": "anthropic"}
 _KEYS: dict[str, Format] = {"functionCall": "gemini", "function_call": "gemini", "toolUse": "bedrock", "params": "mcp"}
-_IMAGE = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL)
+_CARRIED: dict[Format, frozenset[str]] = {
+    "openai-responses": media.IMAGES_AND_PDF,
+    "anthropic": media.IMAGES_AND_PDF,
+    "gemini": media.IMAGES_AND_PDF - {"image/gif"},
+    "bedrock": media.IMAGES_AND_PDF,
+}
+"""The media types that each provider takes in a tool's result."""
 
 
 class ToolCall(NamedTuple):
@@ -114,53 +121,46 @@ def _call(item: object, format: Format) -> ToolCall | None:
 
 def _answer(call: ToolCall, result: Result, format: Format) -> Json:
     failed = result.status != "ok"
-    text = result.text if result.text.strip() else "(no output)"  # Some providers refuse a blank text.
+    if format == "mcp":
+        answer: Json = {"content": result.content or [{"type": "text", "text": result.text}], "isError": failed}
+        if not failed and isinstance(value := to_jsonable_python(result.value, inf_nan_mode="strings"), dict):
+            answer["structuredContent"] = value
+        return answer if call.id is None else {"jsonrpc": "2.0", "id": call.id, "result": answer}
+    text, files = media.for_model(result, _CARRIED.get(format, ()))
+    text = text if text.strip() else "(no output)"  # Some providers refuse a blank text.
+    blocks = [_block(file, format, f"{call.id}-{index}") for index, file in enumerate(files)]
     match format:
         case "openai":
             return {"role": "tool", "tool_call_id": call.id, "content": text}
         case "openai-responses":
-            urls = [f"data:image/{kind};base64,{_base64(data)}" for kind, data in _images(result)]
-            blocks: list[Json] = [{"type": "input_image", "image_url": url} for url in urls]
             output = [{"type": "input_text", "text": text}, *blocks] if blocks else text
             return {"type": "function_call_output", "call_id": call.id, "output": output}
         case "anthropic":
-            blocks = [
-                {"type": "image", "source": {"type": "base64", "media_type": f"image/{kind}", "data": _base64(data)}}
-                for kind, data in _images(result)
-            ]
             content = [{"type": "text", "text": text}, *blocks]
             return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": failed}
         case "gemini":
-            blocks = [
-                {"inlineData": {"mimeType": f"image/{kind}", "data": _base64(data)}}
-                for kind, data in _images(result)
-                if kind != "gif"
-            ]
             optional = {key: value for key, value in (("id", call.id), ("parts", blocks)) if value}
             response = {"name": call.name or "unnamed", "response": {"error" if failed else "output": text}}
             return {"functionResponse": response | optional}
         case "bedrock":
-            blocks = [{"image": {"format": kind, "source": {"bytes": data}}} for kind, data in _images(result)]
             flag = {"status": "error"} if failed else {}
             return {"toolResult": {"toolUseId": call.id, "content": [{"text": text}, *blocks], **flag}}
-        case "mcp":
-            answer: Json = {"content": result.content or [{"type": "text", "text": result.text}], "isError": failed}
-            if not failed and isinstance(value := to_jsonable_python(result.value, inf_nan_mode="strings"), dict):
-                answer["structuredContent"] = value
-            return answer if call.id is None else {"jsonrpc": "2.0", "id": call.id, "result": answer}
 
 
-def _images(result: Result) -> Iterator[tuple[str, bytes]]:
-    """The type is read from the bytes: one image that is not as declared would have the whole request refused."""
-    for block in result.content or ():
-        if block["type"] == "image":
-            try:
-                data = base64.b64decode(block["data"])
-            except (KeyError, TypeError, ValueError):
-                continue  # The text still says that there was one.
-            if found := _IMAGE.match(data):
-                yield str(found.lastgroup), data
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def _block(file: File, format: Format, place: str) -> Json:
+    is_pdf = file.media_type == PDF
+    match format:
+        case "openai-responses" if is_pdf:
+            return {"type": "input_file", "filename": f"{file.name}.pdf", "file_data": file.url}
+        case "openai-responses":
+            return {"type": "input_image", "image_url": file.url}
+        case "anthropic":
+            source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+            return {"type": "document" if is_pdf else "image", "source": source}
+        case "bedrock" if is_pdf:  # Two documents in one conversation may not share a name, even if they are equal.
+            name = f"file-{jsontext.digest(place, 12)}"
+            return {"document": {"format": "pdf", "name": name, "source": {"bytes": file.data}}}
+        case "bedrock":
+            return {"image": {"format": file.format, "source": {"bytes": file.data}}}
+        case _:
+            return {"inlineData": {"mimeType": file.media_type, "data": file.base64}}

@@ -1,5 +1,6 @@
 """AgentScope: `Agent(..., middlewares=[ToolcribMiddleware(box, caller)])`."""
 
+import fnmatch
 import functools
 import inspect
 import logging
@@ -7,7 +8,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, Unpack, cast
 
 from agentscope.agent import Agent
-from agentscope.event import RequireUserConfirmEvent, ToolResultEndEvent, ToolResultStartEvent, UserConfirmResultEvent
+from agentscope.event import (
+    RequireUserConfirmEvent,
+    ToolResultEndEvent,
+    ToolResultStartEvent,
+    ToolResultTextDeltaEvent,
+    UserConfirmResultEvent,
+)
 from agentscope.exception import ToolNotFoundError
 from agentscope.message import Base64Source, DataBlock, TextBlock, ToolCallBlock, ToolResultState
 from agentscope.middleware import MiddlewareBase
@@ -17,9 +24,11 @@ from agentscope.tool import FunctionTool, ToolBase, ToolChunk, Toolkit, ToolResp
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Halt, Result, denied, failed
-from toolcrib.executors.base import Content
-from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, images, request, run_context
+from toolcrib.core.result import Halt, Result, denied
+from toolcrib.formats import media
+from toolcrib.integrations import returns
+from toolcrib.integrations.returns import Originals, Part
+from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, request, run_context
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox import Toolbox
 
@@ -83,6 +92,8 @@ class _Reply:
         self._bridge, self._agent = bridge, agent
         self._ours: set[str] = set()
         self._starts: dict[str, ToolResultStartEvent] = {}
+        self._too_late: dict[str, Result] = {}
+        """The outcomes of paused calls that AgentScope is ending as denied or interrupted, though they had started."""
         self._written: list[tuple[ToolCallBlock, str]] = []
         asked = {call.id: (call.name, call.input) for call in agent.state.get_awaiting_tool_calls(agent.name)}
         answers = inputs.confirm_results if isinstance(inputs, UserConfirmResultEvent) else []
@@ -139,18 +150,30 @@ class _Reply:
                 yield chunk
             return
         overruled = tool_call.id in pending(state) and tool_call.id not in self.confirmed  # By another middleware.
-        result = await self._result(tool_call)
+        originals = Originals(ToolResponse)
+        with originals.collecting():
+            result = await self._result(tool_call)
         if result.status == "pending" and not overruled and state.permission_context.mode != PermissionMode.DONT_ASK:
             # The agent tries again a call that has no result, and its permission check then makes the pause.
             pending(state)[tool_call.id] = request(result)
             return
         pending(state).pop(tool_call.id, None)
-        content: list[TextBlock | DataBlock] = [TextBlock(text=result.text)]
-        content += [DataBlock(source=Base64Source(media_type=kind, data=data)) for kind, data in images(result)]
-        about = {"toolcrib": {"status": result.status, "reason": result.reason}}
-        chunk = ToolChunk(content=content, state=_STATES.get(result.status, ToolResultState.ERROR), metadata=about)
+        chunk = self._chunk(result)
+        if original := originals.of(result):
+            chunk.metadata = original.metadata | chunk.metadata
         yield chunk
         yield ToolResponse(id=tool_call.id).append_chunk(chunk)
+
+    def _chunk(self, result: Result) -> ToolChunk:
+        # A formatter writes any file that it does not take to a temporary file, which nothing deletes.
+        formatter = getattr(self._agent.model, "formatter", None)
+        patterns = formatter.supported_input_media_types if formatter else media.IMAGES
+        accepted = [kind for each in patterns for kind in fnmatch.filter(media.KNOWN, each)] if result.content else ()
+        text, files = media.for_model(result, accepted)
+        content: list[TextBlock | DataBlock] = [TextBlock(text=text)]
+        content += [DataBlock(source=Base64Source(media_type=file.media_type, data=file.base64)) for file in files]
+        about = {"toolcrib": {"status": result.status, "reason": result.reason}}
+        return ToolChunk(content=content, state=_STATES.get(result.status, ToolResultState.ERROR), metadata=about)
 
     async def _result(self, call: ToolCallBlock) -> Result:
         self.restore_inputs()
@@ -158,13 +181,34 @@ class _Reply:
         if unchanged:
             approval = pending(self._agent.state)[call.id]["approval"]
             return await self._bridge.answer(self._agent, approval, call.input, approve=True)
-        if unchanged is False:  # A call that was edited in its pause is a new one.
-            await self._reject(call.id)
+        # A call that was edited in its pause is a new one, unless the old one has run.
+        if unchanged is False and (result := await self._reject(call.id)):
+            result.text += " It had its original arguments: the edited call did not run."
+            return result
         return await self._bridge.call(self._agent, call.name, call.input)
 
-    async def _reject(self, id: str) -> None:
-        if paused := pending(self._agent.state).pop(id, None):
-            await self._bridge.answer(self._agent, paused["approval"], None, approve=False)
+    async def _reject(self, id: str) -> Result | None:
+        paused = pending(self._agent.state).pop(id, None)
+        return await self._bridge.decline(self._agent, paused["approval"]) if paused else None
+
+    async def _corrected(self, event: ToolResultTextDeltaEvent | ToolResultEndEvent) -> Any:
+        """A result for a call that is still paused is AgentScope's own: the call was rejected or interrupted."""
+        id = event.tool_call_id
+        if result := await self._reject(id):
+            self._too_late[id] = result
+        if not (result := self._too_late.get(id)):
+            return event
+        if isinstance(event, ToolResultTextDeltaEvent):
+            return event.model_copy(update={"delta": result.text})
+        chunk = self._chunk(result)
+        return event.model_copy(update={"state": chunk.state, "metadata": chunk.metadata})
+
+    def _correct_history(self) -> None:
+        """AgentScope saves a rejection before its events and an interruption after them, so this follows each event."""
+        for block in self._agent.state.context[-1].get_content_blocks("tool_result"):
+            if result := self._too_late.get(block.id):
+                chunk = self._chunk(result)
+                block.output, block.state, block.metadata = chunk.content, chunk.state, chunk.metadata
 
     async def follow(self, event: Any) -> list[Any]:
         """The events to pass on for this one. A result's start is held back until it is known not to be a pause."""
@@ -175,8 +219,10 @@ class _Reply:
         if isinstance(event, RequireUserConfirmEvent):
             paused = pending(self._agent.state)
             event.metadata |= {call.id: paused[call.id] for call in event.tool_calls if call.id in paused}
-        if isinstance(event, ToolResultEndEvent):  # If it is still paused, it was rejected or interrupted.
-            await self._reject(event.tool_call_id)
+        if isinstance(event, ToolResultTextDeltaEvent | ToolResultEndEvent):
+            event = await self._corrected(event)
+        if self._too_late:
+            self._correct_history()
         start = self._starts.pop(getattr(event, "tool_call_id", ""), None)
         return [start, event] if start else [event]
 
@@ -208,19 +254,17 @@ def register(box: Toolbox, tool: ToolBase | Callable[..., Any], name: str | None
     box.register(run, name)
 
 
-def _gathered(chunks: list[Any]) -> str | Content:
+def _gathered(chunks: list[Any]) -> Any:
     response = functools.reduce(ToolResponse.append_chunk, chunks, ToolResponse())
-    texts, pictures = [], []
-    for block in response.content:
-        if isinstance(block, TextBlock):
-            texts.append(block.text)
-        elif not isinstance(block.source, Base64Source):
-            texts.append(str(block.source.url))
-        elif block.source.media_type.startswith("image/"):
-            pictures.append({"type": "image", "mimeType": block.source.media_type, "data": block.source.data})
-        else:
-            texts.append(f"[{block.source.media_type} data, left out]")
-    text = "\n".join(texts)
+    parts = [_part(block) for block in response.content]
     if response.state != ToolResultState.SUCCESS:
-        raise failed("tool_error", text or "The tool failed, and did not say why.")
-    return Content(text, text, [{"type": "text", "text": text}, *pictures]) if pictures else text
+        raise returns.keep(response, returns.failure(returns.text_of(parts)))
+    return returns.keep(response, returns.content(parts))
+
+
+def _part(block: TextBlock | DataBlock) -> Part:
+    if isinstance(block, TextBlock):
+        return block.text
+    if isinstance(block.source, Base64Source):
+        return returns.file(block.source.media_type, block.source.data)
+    return returns.linked(str(block.source.url))

@@ -1,29 +1,35 @@
 """LangChain and LangGraph: `create_agent(..., middleware=[ToolcribMiddleware(box, caller)])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container
-from typing import Any, Unpack
+import itertools
+from collections.abc import Awaitable, Callable, Container, Iterator
+from typing import Any, Unpack, cast
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, hook_config
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.func import task
-from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.prebuilt import ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 from pydantic_core import from_json, to_json
 
-from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
+from toolcrib.formats import media
 from toolcrib.integrations import shared
+from toolcrib.integrations.langchain_tools import DIRECT, Output, Returned, messages_in, register
+from toolcrib.integrations.returns import Originals
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox import Toolbox
 
+__all__ = ["ToolcribMiddleware", "register"]
 _PAUSED = "toolcrib"
 _DECISIONS = ["approve", "reject"]
+_NEEDS = {"image": ("image_inputs", "image_tool_message"), "file": ("pdf_inputs", "pdf_tool_message")}
+"""The fields of a model's profile that say whether it takes each type of block from a tool."""
 
 
 class ToolcribMiddleware(AgentMiddleware[Any, Any]):
@@ -47,6 +53,9 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         own = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         ours = [tool for tool in self.definitions(request.runtime) if tool["function"]["name"] not in own]
+        profile = getattr(request.model, "profile", None) or {}
+        if refused := {kind for kind, needs in _NEEDS.items() if any(profile.get(need) is False for need in needs)}:
+            request = request.override(messages=[_readable(message, refused, own) for message in request.messages])
         response = await handler(request.override(tools=[*request.tools, *ours]))
         for message in response.result:
             if isinstance(message, AIMessage):
@@ -63,50 +72,71 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
         return message
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]]
-    ) -> ToolMessage | Command[Any]:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Output]]
+    ) -> Output:
         if request.tool is not None:
             return await handler(request)
         call = request.tool_call
-        return _message(call, await self._bridge.call(request.runtime, call["name"], shared.as_written(call["args"])))
+        running = self._bridge.call(request.runtime, call["name"], shared.as_written(call["args"]))
+        outputs = await _outputs(call, running)
+        return outputs[0] if len(outputs) == 1 else cast(Output, outputs)  # A ToolNode also takes a list.
 
-    async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> Json | None:
+    @hook_config(can_jump_to=["end"])
+    async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> Any:
         """Interrupts as HumanInTheLoopMiddleware does, until no call of the last turn is pending."""
+
+        def context_of(call_id: str | None) -> ToolRuntime[Any, Any]:
+            return ToolRuntime(state, runtime.context, get_config(), runtime.stream_writer, call_id, runtime.store)
+
+        async def answer(call: ToolCall, paused: ToolMessage, decision: Json) -> Result:
+            approval, approve = paused.response_metadata[_PAUSED]["approval"], decision["type"] == "approve"
+            arguments = shared.as_written(call["args"])
+            result = await self._bridge.answer(context_of(call["id"]), approval, arguments, approve=approve)
+            if not approve and decision.get("message"):
+                result.text += f" The user said: {decision['message']}"
+            return result
 
         @task  # Its result is checkpointed, so a later interrupt does not repeat it.
         async def toolcrib_answer(call: ToolCall, paused: ToolMessage, decision: Json) -> Json:
-            context: ToolRuntime[Any, Any] = ToolRuntime(
-                state, runtime.context, get_config(), runtime.stream_writer, call["id"], runtime.store
-            )
-            approval, approve = paused.response_metadata[_PAUSED]["approval"], decision["type"] == "approve"
-            result = await self._bridge.answer(context, approval, shared.as_written(call["args"]), approve=approve)
-            if not approve and decision.get("message"):
-                result.text += f" The user said: {decision['message']}"
-            return {"messages": [_message(call, result, paused.id)]}
+            outputs = await _outputs(call, answer(call, paused, decision), paused.id)
+            messages = [each for each in outputs if isinstance(each, ToolMessage)]
+            commands = [each for each in outputs if isinstance(each, Command)]
+            return {"messages": messages} | ({"commands": commands} if commands else {})
 
-        pending, settled = _pending(state), {}
+        pending, settled, commands = _pending(state), {}, []
+        for old in _left_behind(state, pending):
+            settled[old.id] = await self._close(context_of(old.tool_call_id), old)
         while pending:
             answers = [toolcrib_answer(*each, said) for each, said in zip(pending, _ask(pending), strict=True)]
-            for (call, _), answer in zip(pending, await asyncio.gather(*answers), strict=True):
-                settled[call["id"]] = answer["messages"][0]
-            now = [(call, settled[call["id"]]) for call, _ in pending]
-            pending = [(call, message) for call, message in now if _PAUSED in message.response_metadata]
-        return {"messages": list(settled.values())} if settled else None
+            asked, pending = pending, []
+            for (call, paused), answered in zip(asked, await asyncio.gather(*answers), strict=True):
+                commands += answered.get("commands", ())
+                settled.pop(paused.id, None)
+                for message in answered["messages"]:
+                    settled[paused.id] = message
+                    if _PAUSED in message.response_metadata:
+                        pending.append((call, message))
+        update: Json = {"messages": list(settled.values())} if settled else {}
+        latest = settled | {message.id: message for command in commands for message in messages_in(command)}
+        results = [latest.get(message.id, message) for message in _last_results(state)]
+        if results and all(DIRECT in message.response_metadata for message in results):
+            update["jump_to"] = "end"
+        return [Command(update=update), *commands] if commands else update or None
+
+    async def _close(self, context: ToolRuntime[Any, Any], paused: ToolMessage) -> ToolMessage:
+        """A pause that the user wrote past says that its call has not run, which is checked here, once."""
+        if result := await self._bridge.earlier_outcome(context, paused.response_metadata[_PAUSED]["approval"]):
+            return _message(paused.name, paused.tool_call_id, result, paused.id)
+        return paused.model_copy(update={"response_metadata": {}})
 
 
-def register(box: Toolbox, tool: BaseTool, name: str | None = None) -> None:
-    """Like `box.register`, for a `@tool`. Its runtime, state and store are injected as in any ToolNode."""
-    node = ToolNode([tool])
-
-    async def invoke(**arguments: Any) -> Any:
-        if node._injected_args[tool.name].all_injected_keys:
-            call = ToolCall(name=tool.name, args=arguments, id=None)
-            arguments = node._inject_tool_args(call, shared.run_context(), tool)["args"]
-        if isinstance(value := await tool.ainvoke(arguments), Command):
-            raise ToolcribError("it returned a Command, which only a tool of the agent's own can do")
-        return value
-
-    box.register(invoke, name or tool.name)
+async def _outputs(call: ToolCall, running: Awaitable[Result], replaces: str | None = None) -> list[Output]:
+    """The call's ToolMessage, with all else that a registered tool returned."""
+    originals = Originals(Returned)
+    with originals.collecting():
+        result = await running
+    message, returned = _message(call["name"], call["id"], result, replaces), originals.of(result)
+    return returned.around(message, result) if returned else [message]
 
 
 def _ask(pending: list[tuple[ToolCall, ToolMessage]]) -> list[Json]:
@@ -141,13 +171,41 @@ def _pending(state: Any) -> list[tuple[ToolCall, ToolMessage]]:
     return []
 
 
-def _message(call: ToolCall, result: Result, replaces: str | None = None) -> ToolMessage:
-    images = [{"type": "image", "base64": data, "mime_type": kind} for kind, data in shared.images(result)]
+def _last_results(state: Any) -> Iterator[ToolMessage]:
+    return itertools.takewhile(lambda message: isinstance(message, ToolMessage), reversed(state["messages"]))
+
+
+def _left_behind(state: Any, pending: list[tuple[ToolCall, ToolMessage]]) -> list[ToolMessage]:
+    current = {id(message) for _, message in pending}
+    paused = (each for each in state["messages"] if isinstance(each, ToolMessage) and _PAUSED in each.response_metadata)
+    return [message for message in paused if id(message) not in current]
+
+
+def _message(name: str | None, call_id: str | None, result: Result, replaces: str | None = None) -> ToolMessage:
+    text, files = media.for_model(result, media.IMAGES_AND_PDF)
     return ToolMessage(
-        [{"type": "text", "text": result.text}, *images] if images else result.text,
+        [{"type": "text", "text": text}, *map(_block, files)] if files else text,
         id=replaces,
-        name=call["name"],
-        tool_call_id=call["id"],
+        name=name,
+        tool_call_id=call_id,
         status="success" if result.status in ("ok", "pending") else "error",
         response_metadata={_PAUSED: shared.request(result)} if result.status == "pending" else {},
     )
+
+
+def _block(file: media.File) -> Json:
+    block = {"type": "image", "base64": file.base64, "mime_type": file.media_type}
+    return block | {"type": "file", "extras": {"filename": f"{file.name}.pdf"}} if file.format == "pdf" else block
+
+
+def _readable(message: Any, refused: set[str], own: Container[str | None]) -> Any:
+    """A Tool's message, with a line of text for each block of a type that the model refuses."""
+    if not isinstance(message, ToolMessage) or message.name in own or isinstance(message.content, str):
+        return message
+    content = [
+        {"type": "text", "text": media.left_out(block.get("mime_type"))}
+        if isinstance(block, dict) and block.get("type") in refused
+        else block
+        for block in message.content
+    ]
+    return message.model_copy(update={"content": content})

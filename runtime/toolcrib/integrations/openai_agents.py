@@ -3,8 +3,9 @@
 import dataclasses
 import inspect
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar, Unpack
+from weakref import WeakValueDictionary
 
 from agents import (
     Agent,
@@ -15,18 +16,24 @@ from agents import (
     RunContextWrapper,
     Tool,
     ToolApprovalItem,
+    ToolOutputFileContent,
     ToolOutputImage,
     ToolOutputText,
 )
 from agents.function_schema import function_schema
+from agents.items import ItemHelpers
 from agents.run_config import ToolErrorFormatterArgs
 from agents.tool_context import ToolContext
 from agents.util._approvals import parse_function_tool_arguments
 from openai.types.responses import ResponseFunctionToolCall
 
+from toolcrib.core import jsontext
+from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, Result
-from toolcrib.integrations import shared
+from toolcrib.formats import media
+from toolcrib.integrations import returns, shared
+from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox import Toolbox
 
@@ -38,9 +45,11 @@ def attach(
     agent: AnAgent, box: Toolbox, caller: CallerSource[Context] = None, **narrowing: Unpack[Narrowing]
 ) -> AnAgent:
     """Gives this agent, and its clones, the caller's tools at each turn. A pending call is an interruption."""
-    bridge = Bridge(box, caller, **narrowing)
+    bridge = _Bridge(box, caller, **narrowing)
 
     class Attached(type(agent)):  # type: ignore[misc]
+        _toolcrib = bridge
+
         async def get_all_tools(self, run_context: Context) -> list[Tool]:
             own: list[Tool] = await super().get_all_tools(run_context)
             taken = {tool.name for tool in own}
@@ -73,13 +82,47 @@ def register(box: Toolbox, tool: FunctionTool | Callable[..., Any], name: str | 
         name, tool = name or tool.name, tool.__wrapped__
     if function_schema(tool, strict_json_schema=False).takes_context:
         tool = shared.with_context(tool, next(iter(inspect.signature(tool).parameters)))
-    box.register(tool, name)
+    box.register(shared.adapted(tool, _for_toolcrib), name)
 
 
 def request(context: Context, interruption: ToolApprovalItem) -> Json | None:
     """What to show the user, given `result.context_wrapper`. None if the interruption is not Toolcrib's."""
-    found: Json | None = _Notes(interruption.agent, context).read().get(interruption.call_id or "", {}).get("request")
-    return found
+    agent, call_id, fingerprint = interruption.agent, interruption.call_id or "", _fingerprint(interruption.arguments)
+    note = _Notes(agent, context).read().get(call_id)
+    if note and note.get("fingerprint", fingerprint) == fingerprint:
+        return note.get("request")
+    bridge: _Bridge | None = getattr(agent, "_toolcrib", None)
+    found = bridge and bridge.requests.get((bridge.caller(context), agent.name, call_id, fingerprint))
+    return dict(found) if found else None
+
+
+class _Request(dict[str, Any]):
+    """What to show the user, in a dict that can be referred to weakly."""
+
+
+class _Bridge(Bridge[Context]):
+    """Also lists the requests of this process's paused runs, by caller, agent, call id and arguments.
+
+    An agent that is used as a tool keeps its notes in a context of its own, which the host is never given, so `request`
+    looks here. Each entry is held by that context and its copies, and goes when they do.
+    """
+
+    def __init__(self, box: Toolbox, caller: CallerSource[Context], **narrowing: Unpack[Narrowing]) -> None:
+        super().__init__(box, caller, **narrowing)
+        self.requests: WeakValueDictionary[tuple[Caller | None, str, str, str], _Request] = WeakValueDictionary()
+
+    def list_request(self, agent: Agent[Any], context: Context, call_id: str, note: Json) -> None:
+        if "request" in note:
+            key = self.caller(context), agent.name, call_id, note.get("fingerprint", "")
+            listed = self.requests.setdefault(key, _Request())
+            listed.update(note["request"])
+            vars(context).setdefault("_toolcrib_requests", {})[key] = listed
+
+
+def _fingerprint(arguments: str | Json | None) -> str:
+    """Some models number their calls, so two runs of one agent may use the same id."""
+    parsed = parse_function_tool_arguments(arguments) if isinstance(arguments, str) else arguments
+    return jsontext.digest(arguments if parsed is None else parsed)
 
 
 class _Notes:
@@ -103,17 +146,21 @@ class _Notes:
 
 
 class _Turn:
-    def __init__(self, bridge: Bridge[Context], agent: Agent[Any], context: Context) -> None:
+    def __init__(self, bridge: _Bridge, agent: Agent[Any], context: Context) -> None:
         self._bridge, self._agent, self._context = bridge, agent, context
 
     async def tools(self) -> list[FunctionTool]:
         entries = {entry["name"]: entry for entry in self._bridge.tools(self._context)}
         notes = _Notes(self._agent, self._context)
         for call_id, note in notes.read().items():
+            self._bridge.list_request(self._agent, self._context, call_id, note)
             # It is being resumed, and needs its answer even if its tool is gone.
             entries.setdefault(note["name"], {"description": "", "parameters": {"type": "object"}})
             if "request" in note and self._context.is_tool_approved(note["name"], call_id) is False:
-                await self._bridge.answer(self._context, note["request"]["approval"], None, approve=False)
+                if result := await self._bridge.decline(self._context, note["request"]["approval"]):
+                    # The SDK is about to tell the model that the call was rejected, but it has run.
+                    for record in self._context._approval_records_for_key(note["name"], call_id=call_id):
+                        record.rejection_messages[call_id] = result.text
                 notes.take(call_id)
         return [self._tool(name, entry) for name, entry in entries.items()]
 
@@ -128,21 +175,19 @@ class _Turn:
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         note = _Notes(self._agent, context).take(context.tool_call_id)
         if note is None:
-            return _output(await self._bridge.call(context, context.tool_name, arguments))
+            return await _output(self._bridge.call(context, context.tool_name, arguments))
         if "request" not in note:
             return note["text"]
         # A tool cannot interrupt the run a second time, so it waits for an approver who has yet to decide.
         approval, wait = note["request"]["approval"], shared.UNTIL_DECIDED
-        return _output(await self._bridge.answer(context, approval, arguments, approve=True, wait=wait))
+        return await _output(self._bridge.answer(context, approval, arguments, approve=True, wait=wait))
 
 
-async def _hold(
-    bridge: Bridge[Context], agent: Agent[Any], context: Context, name: str, arguments: Any, call_id: str
-) -> bool:
+async def _hold(bridge: _Bridge, agent: Agent[Any], context: Context, name: str, arguments: Any, call_id: str) -> bool:
     """Opens an approval if the call needs one, and says whether it waits. Other calls run after the SDK's guards."""
     notes = _Notes(agent, context)
-    if note := notes.read().get(call_id):
-        return "request" in note
+    if held := notes.read().get(call_id):
+        return "request" in held
     call = bridge.box.begin(name, arguments, bridge.caller(context))
     try:
         await call.admit()
@@ -152,15 +197,17 @@ async def _hold(
         return False
     result = await bridge.call(context, name, arguments)
     pending = result.status == "pending"
-    note = {"request": shared.request(result)} if pending else {"text": result.text}
-    notes.write(notes.read() | {call_id: note | {"name": name}})
+    note: Json = {"request": shared.request(result)} if pending else {"text": result.text}
+    note |= {"name": name, "fingerprint": _fingerprint(arguments)}
+    notes.write(notes.read() | {call_id: note})
+    bridge.list_request(agent, context, call_id, note)
     return pending
 
 
 class _Hooks(AgentHooks[Any]):
     """Sees to the calls for which the SDK skips `needs_approval`, and passes everything on to the agent's hooks."""
 
-    def __init__(self, bridge: Bridge[Context], hooks: Any) -> None:
+    def __init__(self, bridge: _Bridge, hooks: Any) -> None:
         self._bridge, self._hooks = bridge, hooks
         for name in dir(AgentHooks):
             if name.startswith("on_") and name != "on_llm_end":
@@ -180,6 +227,45 @@ class _Hooks(AgentHooks[Any]):
                 context.approve_tool(ToolApprovalItem(agent, call))
 
 
-def _output(result: Result) -> Any:
-    images = [ToolOutputImage(image_url=f"data:{kind};base64,{data}") for kind, data in shared.images(result)]
-    return [ToolOutputText(text=result.text), *images] if images else result.text
+class _Returned(NamedTuple):
+    """A function's ToolOutput objects, and the text that Toolcrib made of them."""
+
+    value: Any
+    text: str | None
+
+
+def _for_toolcrib(value: Any) -> Any:
+    """The SDK's ToolOutput objects become text and files. Any other value is left as it is."""
+    parts: list[Part] = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        output = ItemHelpers._maybe_get_output_as_structured_function_output(item)
+        # A dict with other fields, which the SDK would drop, is a record that happens to have a `type`.
+        if output is None or (isinstance(item, dict) and item.keys() - output.model_fields_set):
+            return value
+        match output:
+            case ToolOutputText(text=text):
+                parts.append(text)
+            case ToolOutputImage(image_url=str(url)) | ToolOutputFileContent(file_url=str(url)):
+                parts.append(returns.linked(url))
+            case ToolOutputFileContent(file_data=str(data)):
+                is_url = data.startswith("data:")
+                parts.append(returns.linked(data) if is_url else returns.file("application/octet-stream", data))
+            case _:
+                parts.append(output.model_dump_json(exclude_none=True))
+    return returns.keep(_Returned(value, returns.intact_text(parts)), returns.content(parts)) if parts else value
+
+
+async def _output(running: Awaitable[Result]) -> Any:
+    originals = Originals(_Returned)
+    with originals.collecting():
+        result = await running
+    if (returned := originals.of(result)) and returned.text == result.text:  # Toolcrib has changed nothing.
+        return returned.value
+    text, files = media.for_model(result, media.IMAGES_AND_PDF)
+    return [ToolOutputText(text=text), *map(_file, files)] if files else text
+
+
+def _file(file: media.File) -> ToolOutputImage | ToolOutputFileContent:
+    if file.media_type == media.PDF:
+        return ToolOutputFileContent(file_data=file.url, filename=f"{file.name}.pdf")
+    return ToolOutputImage(image_url=file.url)

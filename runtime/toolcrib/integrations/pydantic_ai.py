@@ -1,17 +1,20 @@
 """Pydantic AI: `Agent(..., toolsets=[toolset(box, caller)])`."""
 
-import base64
+import dataclasses
 import inspect
-from collections.abc import Callable
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Unpack
 
-from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, Tool, ToolDefinition
+from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, Tool, ToolDefinition, ToolReturn
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import FileUrl, ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from toolcrib.core.jsontext import Json
-from toolcrib.integrations import shared
+from toolcrib.core.result import Result
+from toolcrib.formats import media
+from toolcrib.integrations import returns, shared
+from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox import Toolbox
 
@@ -33,7 +36,44 @@ def register(box: Toolbox, tool: Tool[Any] | Callable[..., Any], name: str | Non
     function: Callable[..., Any] = tool.function
     if tool.takes_ctx:
         function = shared.with_context(function, next(iter(inspect.signature(function).parameters)))
-    box.register(function, name or tool.name)
+    box.register(shared.adapted(function, _for_toolcrib), name or tool.name)
+
+
+class _Returned(NamedTuple):
+    """A function's ToolReturn or files, and the text that Toolcrib made of them."""
+
+    value: Any
+    text: str | None
+
+
+def _for_toolcrib(value: Any) -> Any:
+    """A ToolReturn's metadata is not for the model, and files are not JSON. Any other value is left as it is."""
+    shown, more = (value.return_value, value.content) if isinstance(value, ToolReturn) else (value, None)
+    if more or any(isinstance(item, BinaryContent | FileUrl) for item in _items(shown)):
+        parts = [_part(item) for item in (*_items(shown), *_items(more or []))]
+        return returns.keep(_Returned(value, returns.intact_text(parts)), returns.content(parts))
+    return value if shown is value else returns.keep(_Returned(value, None), shown)
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _part(item: Any) -> Part:
+    if isinstance(item, BinaryContent):
+        return media.File(item.media_type, item.data)
+    return item.url if isinstance(item, FileUrl) else returns.as_text(item)
+
+
+def _for_agent(result: Result, returned: _Returned | None) -> Any:
+    if returned and returned.text == result.text:  # Toolcrib has changed nothing.
+        return returned.value
+    # Pydantic AI itself names, in text, a file that the model's profile does not take.
+    text, files = media.for_model(result, media.KNOWN)
+    shown = [text, *(BinaryContent(file.data, media_type=file.media_type) for file in files)] if files else text
+    if returned and isinstance(returned.value, ToolReturn):
+        return dataclasses.replace(returned.value, return_value=shown, content=None)
+    return shown
 
 
 class _Unchecked:
@@ -69,9 +109,15 @@ class _Toolset(AbstractToolset[Any]):
         for call_id, paused in _paused(response).items():
             if call_id not in outcomes:  # It is being resumed, and needs its answer even if its tool is gone.
                 tools.setdefault(paused["name"], self._tool(paused["name"]))
-            elif outcomes[call_id] == "denied":  # A toolset is not told of a rejection.
-                await self._bridge.answer(ctx, paused["approval"], None, approve=False)
+            else:
+                await self._settle(ctx, paused["approval"], outcomes[call_id])
         return tools
+
+    async def _settle(self, ctx: Context, approval: str, part: ToolReturnPart) -> None:
+        """Pydantic AI answers a rejected or abandoned call without its toolset, and takes it that it never ran."""
+        settle = {"denied": self._bridge.decline, "interrupted": self._bridge.earlier_outcome}.get(part.outcome)
+        if settle and (result := await settle(ctx, approval)):
+            part.content, part.outcome = result.text, "success" if result.status == "ok" else "failed"
 
     async def get_instructions(self, ctx: Context) -> None:
         """Has this step's calls to tools that left the list refused by Toolcrib, and not counted as retries.
@@ -96,10 +142,12 @@ class _Toolset(AbstractToolset[Any]):
 
     async def call_tool(self, name: str, tool_args: Json, ctx: Context, tool: ToolsetTool[Any]) -> Any:
         arguments, (response, _) = shared.as_written(tool_args), _last_turn(ctx.messages)
-        if ctx.tool_call_approved and (paused := _paused(response).get(ctx.tool_call_id)):
-            result = await self._bridge.answer(ctx, paused["approval"], arguments, approve=True)
-        else:
-            result = await self._bridge.call(ctx, name, arguments)
+        originals = Originals(_Returned)
+        with originals.collecting():
+            if ctx.tool_call_approved and (paused := _paused(response).get(ctx.tool_call_id)):
+                result = await self._bridge.answer(ctx, paused["approval"], arguments, approve=True)
+            else:
+                result = await self._bridge.call(ctx, name, arguments)
         if result.status == "pending":
             if response:
                 every = _paused(response) | {ctx.tool_call_id: {"name": name, "approval": result.approval}}
@@ -107,17 +155,16 @@ class _Toolset(AbstractToolset[Any]):
             raise ApprovalRequired(shared.request(result))
         if result.status != "ok":
             raise ToolFailed(result.text)
-        images = [BinaryContent(base64.b64decode(data), media_type=kind) for kind, data in shared.images(result)]
-        return [result.text, *images] if images else result.text
+        return _for_agent(result, originals.of(result))
 
 
-def _last_turn(messages: list[ModelMessage]) -> tuple[ModelResponse | None, dict[str, str]]:
+def _last_turn(messages: list[ModelMessage]) -> tuple[ModelResponse | None, dict[str, ToolReturnPart]]:
     """The model's last response, and the outcomes of its calls so far."""
-    outcomes: dict[str, str] = {}
+    outcomes: dict[str, ToolReturnPart] = {}
     for message in reversed(messages):
         if isinstance(message, ModelResponse):
             return message, outcomes
-        outcomes |= {part.tool_call_id: part.outcome for part in message.parts if isinstance(part, ToolReturnPart)}
+        outcomes |= {part.tool_call_id: part for part in message.parts if isinstance(part, ToolReturnPart)}
     return None, outcomes
 
 

@@ -4,14 +4,15 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
+from toolcrib.approvals.tally import standing
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Halt, Result
+from toolcrib.core.result import Halt, Result, Status, outcome_unknown
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox import Toolbox
 
@@ -20,6 +21,7 @@ CallerSource = Caller | Callable[[Context], Caller] | None
 UNTIL_DECIDED = math.inf
 """A wait that ends with a decision, or when the approval expires."""
 _UNREADABLE = "INVALID_JSON"
+_FINISHED: dict[str, Status] = {"Succeeded": "ok", "Failed": "error"}
 _context: ContextVar[Any] = ContextVar("toolcrib_run_context")
 
 
@@ -75,7 +77,40 @@ class Bridge(Generic[Context]):
             result = await self.box.confirm(approval, caller, approve=approve, arguments=arguments)
             if result.status == "pending" and wait:
                 result = await self.box.resume(approval, caller, wait=wait, arguments=arguments)
+        if result.reason == "already_ran":
+            # The Toolbox denies the second attempt. A framework has one result for the call, which is the first's.
+            return await self.earlier_outcome(context, approval) or result
         return result
+
+    async def decline(self, context: Context, approval: str) -> Result | None:
+        """Passes on the user's no. If that came too late, gives the result that must replace the framework's own."""
+        result = await self.answer(context, approval, None, approve=False)
+        return result if has_started(result) else None
+
+    async def earlier_outcome(self, context: Context, approval: str) -> Result | None:
+        """How a paused call ended, if it is known to have started. This decides nothing and runs nothing.
+
+        A process can stop after it has run a confirmed call and before it has saved the conversation. The saved
+        conversation then still shows the pause, and only the approval knows that the call ran.
+        """
+        try:
+            phase = standing(await self.box.desk.owned(approval, self.box.identify(self.caller(context))))["phase"]
+        except (Halt, ClusterError):
+            return None
+        if phase in _FINISHED:
+            text = (
+                f"This call was confirmed earlier and already ran ({phase.lower()}), but its result was not saved. "
+                "It has not been run again, or undone. Tell the user, and do not retry it."
+            )
+            return Result(_FINISHED[phase], "already_ran", text, approval=approval)
+        if phase in ("Running", "Unknown"):
+            return outcome_unknown("This call was confirmed and started earlier, and has given no result.").result
+        return None
+
+
+def has_started(answered: Result) -> bool:
+    """Whether the result of an answer to a pause says that the call had started before that answer."""
+    return answered.reason in ("already_ran", "outcome_unknown")
 
 
 def as_object(text: str | bytes) -> Json:
@@ -102,13 +137,6 @@ def request(pending: Result) -> Json:
     return {"approval": pending.approval, "by": by, **pending.value}
 
 
-def images(result: Result) -> list[tuple[str, str]]:
-    """The media type and base64 data of each image that an MCP tool gave."""
-    blocks = [block for block in result.content or () if block["type"] == "image"]
-    pairs = [(block.get("mimeType"), block.get("data")) for block in blocks]
-    return [(kind, data) for kind, data in pairs if isinstance(kind, str) and isinstance(data, str)]
-
-
 @contextlib.contextmanager
 def _running_in(context: Any) -> Iterator[None]:
     token = _context.set(context)
@@ -124,6 +152,11 @@ def run_context() -> Any:
         return _context.get()
     except LookupError:
         raise ToolcribError("this function takes an agent run's context, and was called outside a run") from None
+
+
+def any_context() -> Any:
+    """As `run_context`, or None outside a run."""
+    return _context.get(None)
 
 
 def with_context(function: Callable[..., Any], parameter: str) -> Callable[..., Any]:
@@ -142,3 +175,21 @@ def with_context(function: Callable[..., Any], parameter: str) -> Callable[..., 
     others = [each for each in signature.parameters.values() if each.name != parameter]
     wrapper.__signature__ = signature.replace(parameters=others)
     return cast(Callable[..., Any], wrapper)
+
+
+def adapted(function: Callable[..., Any], adapt: Callable[[Any], Any]) -> Callable[..., Any]:
+    """The function, with what it returns passed through `adapt`. A blocking one stays so, to run on a thread."""
+
+    async def later(value: Awaitable[Any]) -> Any:
+        return adapt(await value)
+
+    @functools.wraps(function)
+    def blocking(**arguments: Any) -> Any:
+        value = function(**arguments)
+        return later(value) if inspect.isawaitable(value) else adapt(value)
+
+    @functools.wraps(function)
+    async def awaiting(**arguments: Any) -> Any:
+        return await blocking(**arguments)
+
+    return awaiting if inspect.iscoroutinefunction(function) else blocking

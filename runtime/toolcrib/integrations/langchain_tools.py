@@ -1,0 +1,142 @@
+"""Runs a LangChain tool as a builtin, and puts Toolcrib's message back into whatever the tool returned."""
+
+import dataclasses
+import functools
+import uuid
+from typing import Any, NamedTuple
+
+from langchain_core.messages import ToolCall, ToolMessage, convert_to_messages
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.types import Command
+
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.result import Result
+from toolcrib.integrations import returns, shared
+from toolcrib.integrations.returns import Part
+from toolcrib.toolbox import Toolbox
+
+Output = ToolMessage | Command[Any]
+DIRECT = "toolcrib_return_direct"
+"""Marks, in its `response_metadata`, the message of a tool that ends the agent's loop."""
+_PAYLOADS = {"text", "base64", "url", "file_id", "data", "image_url", "file", "source", "json", "output"}
+_FIELDS = _PAYLOADS | {"type", "id", "index", "extras", "annotations", "mime_type", "source_type", "metadata"}
+_FIELDS |= {"filename", "title", "content", "context", "citations", "cache_control"}
+
+
+class Returned(NamedTuple):
+    """What a tool gave: its message for the model, that message as Toolcrib's text, and any Commands."""
+
+    message: ToolMessage | None
+    text: str | None
+    commands: list[Command[Any]]
+    direct: bool
+
+    def around(self, ours: ToolMessage, result: Result) -> list[Output]:
+        """The tool's output, with our message for the result in place of its own."""
+        if self.message:
+            ours.artifact, ours.additional_kwargs = self.message.artifact, self.message.additional_kwargs
+            ours.response_metadata = dict(self.message.response_metadata)
+            if result.text == self.text and isinstance(self.message.content, list):  # Toolcrib has changed nothing.
+                ours.content = self.message.content
+        if self.direct:
+            ours.response_metadata[DIRECT] = True
+        outputs: list[Output] = [ours, *self.commands]
+        for index, command in enumerate(self.commands):
+            if any(each is self.message for each in messages_in(command)):
+                swapped = [ours if each is self.message else each for each in messages_in(command)]
+                outputs[index + 1] = _with_messages(command, swapped)
+                return outputs[1:]
+        return outputs
+
+
+def register(box: Toolbox, tool: BaseTool, name: str | None = None) -> None:
+    """Like `box.register`, for a `@tool`. Its runtime, state and store are injected as in any ToolNode."""
+    node = ToolNode([tool])
+    injected = node._injected_args[tool.name]
+
+    async def invoke(**arguments: Any) -> Any:
+        runtime = shared.run_context() if injected.state or injected.store or injected.runtime else shared.any_context()
+        id = runtime.tool_call_id if isinstance(runtime, ToolRuntime) else None
+        call = ToolCall(type="tool_call", name=tool.name, args=arguments, id=id or uuid.uuid4().hex)
+        if injected.all_injected_keys:
+            call["args"] = node._inject_tool_args(call, runtime, tool)["args"]
+        output, value = await _invoke(tool, call)
+        outputs = [_normalised(each) for each in (output if isinstance(output, list) else [output])]
+        commands = [each for each in outputs if isinstance(each, Command)]
+        if commands and not id:
+            raise ToolcribError("it returned a Command, which only a LangChain agent can carry out")
+        answers = [message for each in outputs for message in messages_in(each) if isinstance(message, ToolMessage)]
+        message = next((each for each in reversed(answers) if not commands or each.tool_call_id == id), None)
+        parts = _parts(message) if message else []
+        original = Returned(message, None, commands, tool.return_direct)
+        if message and message.status == "error":
+            raise returns.keep(original, returns.failure(returns.text_of(parts)))
+        if message is output and not isinstance(value, ToolMessage) and not _has_blocks(output):
+            return returns.keep(original, value)
+        return returns.keep(original._replace(text=returns.intact_text(parts)), returns.content(parts))
+
+    box.register(invoke, name or tool.name)
+
+
+async def _invoke(tool: BaseTool, call: ToolCall) -> tuple[Any, Any]:
+    """The tool's output, and the value that it was made from.
+
+    LangChain gives a status and an artifact only in a ToolMessage, where the value has already become text. A Tool's
+    `returns` schema and `Result.value` need the value itself, so the call goes through a copy that notes it.
+    """
+    values: list[Any] = []
+
+    @functools.wraps(tool._run)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        values.append(tool._run(*args, **kwargs))
+        return values[-1]
+
+    @functools.wraps(tool._arun)
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        values.append(await tool._arun(*args, **kwargs))
+        return values[-1]
+
+    output = await tool.model_copy(update={"_run": run, "_arun": arun}).ainvoke(call)
+    if not values:
+        return output, output
+    return output, values[-1][0] if tool.response_format == "content_and_artifact" else values[-1]
+
+
+def messages_in(output: Output) -> list[Any]:
+    if not isinstance(output, Command):
+        return [output]
+    messages = output.update.get("messages", []) if isinstance(output.update, dict) else []
+    return messages if isinstance(messages, list) else [messages]
+
+
+def _with_messages(command: Command[Any], messages: list[Any]) -> Command[Any]:
+    return dataclasses.replace(command, update=dict(command.update or {}, messages=messages))
+
+
+def _normalised(output: Output) -> Output:
+    """A Command may write its messages as dicts."""
+    if isinstance(output, Command) and (messages := messages_in(output)):
+        return _with_messages(output, convert_to_messages(messages))
+    return output
+
+
+def _has_blocks(message: ToolMessage) -> bool:
+    """LangChain takes any dicts with a `type` such as "file" for blocks, a folder's listing too. Providers do not."""
+    dicts = [block for block in message.content if isinstance(block, dict)] if type(message.content) is list else []
+    return bool(dicts) and all(block.keys() <= _FIELDS and block.keys() & _PAYLOADS for block in dicts)
+
+
+def _parts(message: ToolMessage) -> list[Part]:
+    parts: list[Part] = []
+    for block in message.content_blocks:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                parts.append(text)
+            case {"base64": encoded}:
+                parts.append(returns.file(block.get("mime_type"), encoded))
+            case {"url": str(url)}:
+                parts.append(returns.linked(url))
+            case {"type": "non_standard", "value": value} | value:
+                parts.append(returns.as_text(value))
+    return parts

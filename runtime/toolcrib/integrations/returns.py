@@ -1,0 +1,100 @@
+"""What a function that was written for a framework returns, on its way through Toolcrib and back to that framework.
+
+The call path sees only text and content blocks, so it can limit and record them, and any client can read them. The
+rest, such as an artifact or a state update, is meant for the host program. It goes round the call path.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from toolcrib.core import jsontext
+from toolcrib.core.result import Halt, Result, failed
+from toolcrib.executors.base import Content
+from toolcrib.formats.media import File, decoded, left_out
+
+Part = str | File
+Original = TypeVar("Original")
+
+
+class _Damaged(str):
+    """The text that stands for a file whose data cannot be read."""
+
+
+class _Kept(NamedTuple):
+    """An original, and the value or failed Result that the call path was given for it."""
+
+    given: object
+    original: object
+
+
+_kept: ContextVar[list[_Kept]] = ContextVar("toolcrib_originals")
+
+
+class Originals(Generic[Original]):
+    """Collects what registered functions return during one call."""
+
+    def __init__(self, kind: type[Original]) -> None:
+        self._kind = kind
+        self._kept: list[_Kept] = []
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        token = _kept.set(self._kept)
+        try:
+            yield
+        finally:
+            _kept.reset(token)
+
+    def of(self, result: Result) -> Original | None:
+        """None if Toolcrib refused what the function returned. Nor does a function that it called in turn count."""
+        ours = result.value if result.status == "ok" else result
+        found = (each.original for each in reversed(self._kept) if each.given is ours)
+        return next((original for original in found if isinstance(original, self._kind)), None)
+
+
+def keep(original: object, value: Any) -> Any:
+    """Sets the original aside, and gives back the value, or the Halt, that stands for it in the call path."""
+    if (kept := _kept.get(None)) is not None:
+        given = value.result if isinstance(value, Halt) else value.value if isinstance(value, Content) else value
+        kept.append(_Kept(given, original))
+    return value
+
+
+def file(media_type: object, encoded: object) -> Part:
+    data = decoded(encoded)
+    return File(media_type, data) if data and isinstance(media_type, str) else _Damaged(left_out(media_type))
+
+
+def linked(url: str) -> Part:
+    """The file in a `data:` URL. Any other URL stays text, and is never fetched."""
+    head, found, encoded = url.partition(";base64,")
+    return file(head.removeprefix("data:"), encoded) if found and head.startswith("data:") else url
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else jsontext.dump(value)
+
+
+def text_of(parts: Sequence[Part]) -> str:
+    return "\n".join(part if isinstance(part, str) else f"[{part.media_type} file]" for part in parts)
+
+
+def intact_text(parts: Sequence[Part]) -> str | None:
+    """The text that the result will have, unless Toolcrib changes it. Only then may the model get the original.
+
+    It is None if a file is damaged, since a provider would refuse the original.
+    """
+    return None if any(isinstance(part, _Damaged) for part in parts) else text_of(parts)
+
+
+def content(parts: Sequence[Part]) -> str | Content:
+    """What a builtin returns for this text and these files."""
+    text, files = text_of(parts), [part.block() for part in parts if isinstance(part, File)]
+    return Content(text, text, [{"type": "text", "text": text}, *files]) if files else text
+
+
+def failure(text: str) -> Halt:
+    """For a function that reports a failure in its framework's own way."""
+    return failed("tool_error", text or "The tool failed, and did not say why.")
