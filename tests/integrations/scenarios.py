@@ -226,6 +226,13 @@ class Scenarios:
         assert "unknown whether the call took effect" in agent.model.results["c1"]
         elsewhere.cancel()
 
+    async def test_rejecting_a_call_whose_approval_is_gone_does_not_say_that_it_never_ran(self, offline):
+        box, restarted = [await offline(tool("pay", approval={"by": "Caller"})) for _ in range(2)]
+        pause = await self.driver(box, Model([pay()])).start(CAROL)
+        agent = self.driver(restarted, Model([pay()]))
+        assert await agent.resume(pause, CAROL, {"c1": False}) is None
+        assert "not known whether it ran earlier" in agent.model.results["c1"] and not restarted.ran
+
     async def test_a_damaged_content_block_neither_ends_the_run_nor_reaches_the_model(self, offline, upstream):
         for data in "not base64!", "é", "abcde", "", SVG, 5, None:
             resource = {"uri": "file:///a", "mimeType": "application/pdf", "blob": data}

@@ -1,4 +1,6 @@
 import base64
+import datetime
+import functools
 import json
 
 import pytest
@@ -135,6 +137,15 @@ async def test_a_functions_files_reach_the_model_and_its_metadata_only_the_host(
     assert agent.model.results == {"c1": '{"found":2}', "c2": ["A pixel.", picture]}
     assert agent.parts[0].metadata == {"cost": "private"} and (await box.call("noted")).value == {"found": 2}
     assert (await box.call("drawn")).content[1]["data"] == PIXEL
+
+
+async def test_a_partial_function_still_gets_the_types_that_it_asks_for(offline):
+    def weekday(prefix: str, day: "datetime.date") -> str:
+        return f"{prefix} {day:%A}"
+
+    box = await offline(tool("weekday", builtin={}, parameters=ANY_OBJECT))
+    register(box, Tool.from_schema(functools.partial(weekday, "A"), "weekday", "Names a day.", ANY_OBJECT))
+    assert (await box.call("weekday", {"day": "2030-01-07"})).value == "A Monday"
 
 
 async def test_a_new_message_does_not_report_a_call_that_ran_as_interrupted(offline):

@@ -28,7 +28,7 @@ from toolcrib.core.result import Halt, Result, denied
 from toolcrib.formats import media
 from toolcrib.integrations import returns
 from toolcrib.integrations.returns import Originals, Part
-from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, request, run_context
+from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, has_started, request, run_context
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox import Toolbox
 
@@ -93,7 +93,7 @@ class _Reply:
         self._ours: set[str] = set()
         self._starts: dict[str, ToolResultStartEvent] = {}
         self._too_late: dict[str, Result] = {}
-        """The outcomes of paused calls that AgentScope is ending as denied or interrupted, though they had started."""
+        """The outcomes of paused calls that AgentScope is ending as denied or interrupted, though they may have run."""
         self._written: list[tuple[ToolCallBlock, str]] = []
         asked = {call.id: (call.name, call.input) for call in agent.state.get_awaiting_tool_calls(agent.name)}
         answers = inputs.confirm_results if isinstance(inputs, UserConfirmResultEvent) else []
@@ -182,7 +182,7 @@ class _Reply:
             approval = pending(self._agent.state)[call.id]["approval"]
             return await self._bridge.answer(self._agent, approval, call.input, approve=True)
         # A call that was edited in its pause is a new one, unless the old one has run.
-        if unchanged is False and (result := await self._reject(call.id)):
+        if unchanged is False and (result := await self._reject(call.id)) and has_started(result):
             result.text += " It had its original arguments: the edited call did not run."
             return result
         return await self._bridge.call(self._agent, call.name, call.input)

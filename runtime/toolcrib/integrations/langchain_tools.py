@@ -72,7 +72,7 @@ def register(box: Toolbox, tool: BaseTool, name: str | None = None) -> None:
         original = Returned(message, None, commands, tool.return_direct)
         if message and message.status == "error":
             raise returns.keep(original, returns.failure(returns.text_of(parts)))
-        if message is output and not isinstance(value, ToolMessage) and not _has_blocks(output):
+        if message and message is output and not isinstance(value, ToolMessage) and not _has_blocks(message):
             return returns.keep(original, value)
         return returns.keep(original._replace(text=returns.intact_text(parts)), returns.content(parts))
 

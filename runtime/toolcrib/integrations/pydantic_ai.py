@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, Tool, ToolDefinition, ToolReturn
 from pydantic_ai.exceptions import ToolFailed
@@ -21,6 +21,7 @@ from toolcrib.toolbox import Toolbox
 Context = RunContext[Any]
 _PAUSED = "toolcrib"
 """The key, in a response's metadata, of its paused calls by id. It travels with the message history."""
+_OUTCOMES: dict[str, Literal["success", "denied"]] = {"ok": "success", "denied": "denied"}
 
 
 def toolset(box: Toolbox, caller: CallerSource[Context] = None, **narrowing: Unpack[Narrowing]) -> AbstractToolset[Any]:
@@ -117,7 +118,7 @@ class _Toolset(AbstractToolset[Any]):
         """Pydantic AI answers a rejected or abandoned call without its toolset, and takes it that it never ran."""
         settle = {"denied": self._bridge.decline, "interrupted": self._bridge.earlier_outcome}.get(part.outcome)
         if settle and (result := await settle(ctx, approval)):
-            part.content, part.outcome = result.text, "success" if result.status == "ok" else "failed"
+            part.content, part.outcome = result.text, _OUTCOMES.get(result.status, "failed")
 
     async def get_instructions(self, ctx: Context) -> None:
         """Has this step's calls to tools that left the list refused by Toolcrib, and not counted as retries.

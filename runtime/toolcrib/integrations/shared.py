@@ -22,6 +22,8 @@ UNTIL_DECIDED = math.inf
 """A wait that ends with a decision, or when the approval expires."""
 _UNREADABLE = "INVALID_JSON"
 _FINISHED: dict[str, Status] = {"Succeeded": "ok", "Failed": "error"}
+_UNREAD = ("cluster", "unknown_approval")
+"""The reasons for an answer whose approval is out of reach, or gone."""
 _context: ContextVar[Any] = ContextVar("toolcrib_run_context")
 
 
@@ -80,12 +82,18 @@ class Bridge(Generic[Context]):
         if result.reason == "already_ran":
             # The Toolbox denies the second attempt. A framework has one result for the call, which is the first's.
             return await self.earlier_outcome(context, approval) or result
+        if not approve and result.reason in _UNREAD:
+            result.status = "denied"
+            result.text = (
+                "The user declined this call, and it has not run now. Its approval cannot be read, so it is not known "
+                "whether it ran earlier. Do not retry this call."
+            )
         return result
 
     async def decline(self, context: Context, approval: str) -> Result | None:
-        """Passes on the user's no. If that came too late, gives the result that must replace the framework's own."""
+        """Passes on the user's no. Gives a result to replace the framework's own, if the call ran or may have."""
         result = await self.answer(context, approval, None, approve=False)
-        return result if has_started(result) else None
+        return result if has_started(result) or result.reason in _UNREAD else None
 
     async def earlier_outcome(self, context: Context, approval: str) -> Result | None:
         """How a paused call ended, if it is known to have started. This decides nothing and runs nothing.
@@ -192,4 +200,7 @@ def adapted(function: Callable[..., Any], adapt: Callable[[Any], Any]) -> Callab
     async def awaiting(**arguments: Any) -> Any:
         return await blocking(**arguments)
 
-    return awaiting if inspect.iscoroutinefunction(function) else blocking
+    wrapper: Any = awaiting if inspect.iscoroutinefunction(function) else blocking
+    if isinstance(function, functools.partial):  # Its annotations are resolved among the globals of `func`.
+        wrapper.__signature__, wrapper.__wrapped__ = inspect.signature(function), function.func
+    return cast(Callable[..., Any], wrapper)
