@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
@@ -13,43 +14,114 @@ from toolcrib.core.errors import FleetError, ToolcribError
 
 REDIS_URL = "TOOLCRIB_REDIS_URL"
 AUDIT_RECORDS = 100_000
+_AUDIT_PART = 0.75
+"""Audit streams grow only while Redis uses less than this part of its `maxmemory`. The rest is kept for counts."""
+_AUDIT_BYTES = 128 * 2**20
+"""The most that a stream holds where Redis has no `maxmemory`, or will not say."""
 _CONNECTIONS = 16
 log = logging.getLogger("toolcrib")
 
-# Each key lists the times of its latest calls, by the server's clock. All the windows take the call, or none does.
-_TAKE = """
+_NOW = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local waits, full = {}, false
-for i, key in ipairs(KEYS) do
-  local oldest = redis.call('LINDEX', key, ARGV[2 * i - 1] - 1)
-  waits[i] = oldest and math.max(0, oldest + ARGV[2 * i] - now) or 0
+"""
+
+# All the windows take the call, or none does. Times are by the server's clock. Each window has two keys. The sorted
+# set holds each call's id and the time when it leaves the window, so a call can be sent again and still count once.
+# The list holds the times of the latest calls, and is all that agents of earlier versions read and write.
+_TAKE = f"""{_NOW}
+local waits, full = {{}}, false
+for i = 1, #KEYS / 2 do
+  local list, set, calls, period = KEYS[2 * i - 1], KEYS[2 * i], ARGV[2 * i], ARGV[2 * i + 1]
+  local began = redis.call('LINDEX', list, calls - 1)
+  local ends = redis.call('ZRANGE', set, -calls, -calls, 'WITHSCORES')[2]
+  waits[i] = math.max(0, began and began + period - now or 0, ends and ends - now or 0)
   full = full or waits[i] > 0
 end
-if not full then
-  for i, key in ipairs(KEYS) do
-    redis.call('LPUSH', key, now)
-    redis.call('LTRIM', key, 0, ARGV[2 * i - 1] - 1)
-    redis.call('PEXPIRE', key, ARGV[2 * i])
-  end
+if full then return waits end
+for i = 1, #KEYS / 2 do
+  local list, set, calls, period = KEYS[2 * i - 1], KEYS[2 * i], ARGV[2 * i], ARGV[2 * i + 1]
+  redis.call('LPUSH', list, now)
+  redis.call('LTRIM', list, 0, calls - 1)
+  redis.call('PEXPIRE', list, period)
+  redis.call('ZADD', set, 'NX', now + period, ARGV[1])
+  redis.call('ZREMRANGEBYSCORE', set, '-inf', now)
+  redis.call('PEXPIRE', set, period)
 end
 return waits
 """
 
+_RESTORE = f"""{_NOW}
+for i, set in ipairs(KEYS) do
+  redis.call('ZADD', set, 'NX', now + ARGV[2 * i], ARGV[2 * i - 1])
+  redis.call('PEXPIRE', set, redis.call('ZRANGE', set, -1, -1, 'WITHSCORES')[2] - now)
+end
+"""
 
+# Gives whether the batch is in the stream, and how many old records made way for it.
+#
+# A stream may be as large as the room that is left free. So streams together never pass their part of Redis, however
+# many there are, and a new one always finds room. Trimming comes first because a full Redis refuses a script whose
+# first write adds anything. Where Redis is past that part already, the cause may be another namespace's stream: this
+# one then gives up only what it has beyond an eighth, and its records wait until the operator has trimmed the largest.
+#
+# Measuring a stream walks all of it, so the size is kept for a minute, and a trim frees a little more than is needed.
 # A batch that is sent again, because its answer was lost, is not added twice.
 _AUDIT = """
-if redis.call('GET', KEYS[2]) == ARGV[3] then return end
-for line in string.gmatch(ARGV[1], '[^\\n]+') do redis.call('XADD', KEYS[1], '*', 'record', line) end
-redis.call('XTRIM', KEYS[1], 'MAXLEN', '~', ARGV[2])
-redis.call('SET', KEYS[2], ARGV[3], 'EX', 3600)
+local stream, last_batch, kept_size = KEYS[1], KEYS[2], KEYS[3]
+local lines, batch, most_records, part, most_bytes = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
+if redis.call('GET', last_batch) == batch then return {1, 0} end
+
+local function measure() return tonumber(redis.pcall('MEMORY', 'USAGE', stream, 'SAMPLES', 0)) or 0 end
+local info = redis.pcall('INFO', 'memory')
+local function reading(name) return type(info) == 'string' and tonumber(info:match('\\n' .. name .. ':(%d+)')) or 0 end
+local pool = reading('maxmemory') * part
+local free = pool - reading('used_memory') + reading('mem_not_counted_for_evict')
+local function share(size) return pool > 0 and (free + size) / 2 or most_bytes end
+
+local size, trimmed = tonumber(redis.call('GET', kept_size)), 0
+local measured = not size or size + #lines > share(size)
+if measured then size = measure() end
+local room = share(size)
+if size + #lines > room then
+  local target = room * 15 / 16 - #lines
+  if pool > 0 and (free < 0 or target < 0) then target = math.max(target, pool / 8) end
+  while size > target do
+    local length = redis.call('XLEN', stream)
+    if length == 0 then break end
+    -- Records differ in size, so no more than half go before it is measured again.
+    trimmed = trimmed + redis.call('XTRIM', stream, 'MAXLEN', math.floor(length * math.max(target / size, 0.5)))
+    size = measure()
+  end
+  if size + #lines > room then return {0, trimmed} end
+end
+
+for line in string.gmatch(lines, '[^\\n]+') do redis.call('XADD', stream, '*', 'record', line) end
+redis.call('XTRIM', stream, 'MAXLEN', '~', most_records)
+redis.call('SET', last_batch, batch, 'EX', 3600)
+if measured then
+  redis.call('SET', kept_size, size + #lines, 'EX', 60)
+else
+  redis.call('SET', kept_size, size + #lines, 'KEEPTTL')
+end
+return {1, trimmed}
 """
 
 
 class Window(NamedTuple):
+    """One subject's count under one rate limit."""
+
     key: str
     calls: int
     seconds: float
+
+
+class Counted(NamedTuple):
+    """A call in the window that has this key. It leaves at `end`, by this process's monotonic clock."""
+
+    key: str
+    id: str
+    end: float
 
 
 class Fleet:
@@ -66,11 +138,12 @@ class Fleet:
             )
         except ValueError:  # Its text could quote the password.
             raise ToolcribError(f"{REDIS_URL} must look like redis://[USER:PASSWORD@]HOST:PORT") from None
-        self._take = self._redis.register_script(_TAKE)
+        self._take, self._restore = self._redis.register_script(_TAKE), self._redis.register_script(_RESTORE)
         self._audit, self._id = self._redis.register_script(_AUDIT), uuid.uuid4().hex
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._background = Background()
         self.away: str | None = None
+        self._warn_at = 0.0
 
     @classmethod
     def configured(cls, url: str | None = None) -> "Fleet | None":
@@ -83,13 +156,18 @@ class Fleet:
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[Any]:
-        from redis import RedisError
+        from redis import RedisError, ResponseError
 
         async with self._turns:
             if self.away:
                 raise FleetError(self.away)
             try:
                 yield self._redis
+            except ResponseError as error:  # It is there, and one refused command must not stop all the others.
+                if time.monotonic() >= self._warn_at:
+                    self._warn_at = time.monotonic() + 60
+                    log.warning("Redis refused a command: %s", error)
+                raise FleetError(f"cannot use Redis: {error}") from None
             except (RedisError, OSError) as error:
                 if not self.away:
                     log.warning("Redis is away, so each process counts for itself until it is back: %s", error)
@@ -106,12 +184,23 @@ class Fleet:
                 await self._redis.ping()
                 self.away = None
 
-    async def take(self, namespace: str, windows: Sequence[Window]) -> list[float]:
+    async def take(self, namespace: str, windows: Sequence[Window], id: str | None = None) -> list[float]:
         """Counts one call, unless a window is full. Gives the seconds until each has room."""
-        keys = [_key(namespace, "rate", window.key) for window in windows]
-        sizes = [number for window in windows for number in (window.calls, max(1, round(window.seconds * 1000)))]
+        keys = [_key(namespace, kind, window.key) for window in windows for kind in ("rate", "rate-calls")]
+        sizes = [number for window in windows for number in (window.calls, _milliseconds(window.seconds))]
         async with self._using():
-            return [wait / 1000 for wait in await self._take(keys, sizes)]
+            return [wait / 1000 for wait in await self._take(keys, [id or uuid.uuid4().hex, *sizes])]
+
+    async def restore(self, namespace: str, calls: Sequence[Counted]) -> None:
+        """Counts those of the calls that Redis does not have, whether or not their windows are full."""
+        keys, now = [_key(namespace, "rate-calls", call.key) for call in calls], time.monotonic()
+        async with self._using():
+            await self._restore(keys, [each for call in calls for each in (call.id, _milliseconds(call.end - now))])
+
+    async def remembers(self, namespace: str) -> bool:
+        """Whether Redis still has the mark that this left the last time, if that was within a minute."""
+        async with self._using() as redis:
+            return bool(await redis.set(_key(namespace, "mark", self._id), 1, ex=60, get=True))
 
     async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
         """Adds calls and errors to each trial's totals."""
@@ -126,10 +215,41 @@ class Fleet:
             calls, errors = await redis.hmget(_key(namespace, "trial", trial), ["calls", "errors"])
         return int(calls or 0), int(errors or 0)
 
-    async def add_audit(self, namespace: str, records: Sequence[bytes], batch: str) -> None:
-        keys = [_key(namespace, "audit"), _key(namespace, "audit-batch", self._id)]
+    async def add_audit(self, namespace: str, records: Sequence[bytes], batch: str) -> tuple[bool, int]:
+        """Gives whether there was room for the records, and how many old ones were trimmed to make it."""
+        keys = [_key(namespace, "audit"), _key(namespace, "audit-batch", self._id), _key(namespace, "audit-size")]
         async with self._using():
-            await self._audit(keys, [b"\n".join(records), AUDIT_RECORDS, batch])
+            limits = AUDIT_RECORDS, _AUDIT_PART, _AUDIT_BYTES
+            added, trimmed = await self._audit(keys, [b"\n".join(records), batch, *limits])
+        return bool(added), trimmed
+
+    async def audit_room(self) -> float | None:
+        """The bytes left free for audit streams, which no one stream should exceed. None where none could."""
+        async with self._using() as redis:
+            info = await redis.info("memory")
+        used = info["used_memory"] - info.get("mem_not_counted_for_evict", 0)
+        free: float = info.get("maxmemory", 0) * _AUDIT_PART - used
+        return free if info.get("maxmemory") and free < used else None
+
+    async def audit_sizes(self) -> dict[str, int]:
+        """The bytes in each namespace's stream."""
+        async with self._using() as redis:
+            keys = [key async for key in redis.scan_iter(_key("*", "audit"), count=1000, _type="stream")]
+            return {key.split(":")[1]: await redis.memory_usage(key, samples=0) or 0 for key in keys}
+
+    async def trim_audit(self, namespace: str) -> tuple[int, int]:
+        """Removes the oldest sixteenth of a stream. Gives how many records that was, and the bytes that remain."""
+        key = _key(namespace, "audit")
+        async with self._using() as redis:
+            trimmed = await redis.xtrim(key, await redis.xlen(key) * 15 // 16, approximate=False)
+            return trimmed, await redis.memory_usage(key, samples=0) or 0
+
+    async def audit_removed(self, namespace: str) -> int:
+        """How many records the stream once had, and has no longer."""
+        key = _key(namespace, "audit")
+        async with self._using() as redis:
+            about = await redis.xinfo_stream(key)
+        return int(about.get("entries-added", about["length"]) - about["length"])
 
     async def audit_before(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
         """Records as JSON text, each after its cursor, newest first. With no cursor, from the very newest."""
@@ -142,6 +262,10 @@ class Fleet:
         async with self._using() as redis:
             entries = await redis.xrange(_key(namespace, "audit"), f"({cursor}" if cursor else "-", "+", count)
         return [(position, fields["record"]) for position, fields in entries]
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
 
 
 def _key(namespace: str, *parts: str) -> str:

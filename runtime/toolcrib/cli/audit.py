@@ -64,6 +64,8 @@ async def audit(
         entries, cursor = await audit.recent(fleet, namespace, wanted, limit + 1)
         if len(entries) > limit > 0:
             print(f"These are the last {limit}. For earlier calls, raise --limit.", file=sys.stderr)
+        elif limit and (count := await audit.removed(fleet, namespace, wanted)):
+            print(f"{count} earlier records are no longer in Redis.", file=sys.stderr)
         _print(entries[-limit:] if limit else [], form, header=True)
         if follow:
             async for entries in audit.follow(fleet, namespace, wanted, cursor, _report):

@@ -78,11 +78,25 @@ async def recent(fleet: Fleet, namespace: str, wanted: Filter, limit: int) -> tu
     newest, found = page[0][0] if page else None, []
     while page:
         found += _entries(page, wanted)
-        oldest = page[-1][0]  # A cursor begins with the time of writing, in milliseconds.
-        if len(found) >= limit or int(oldest.partition("-")[0]) / 1000 < wanted.since - _CLOCK_SKEW:
+        oldest = page[-1][0]
+        if len(found) >= limit or _written(oldest) < wanted.since - _CLOCK_SKEW:
             break
         page = await fleet.audit_before(namespace, oldest)
     return found[:limit][::-1], newest
+
+
+async def removed(fleet: Fleet, namespace: str, wanted: Filter) -> int:
+    """How many records have been trimmed from the stream, unless they were all older than is wanted."""
+    oldest = await fleet.audit_after(namespace, count=1)
+    if oldest and _written(oldest[0][0]) >= wanted.since:
+        with contextlib.suppress(FleetError):  # A user that may only read the records is still shown them.
+            return await fleet.audit_removed(namespace)
+    return 0
+
+
+def _written(cursor: str) -> float:
+    """A cursor begins with the time of writing, in milliseconds."""
+    return int(cursor.partition("-")[0]) / 1000
 
 
 async def follow(

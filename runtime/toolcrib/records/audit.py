@@ -5,7 +5,9 @@ import functools
 import logging
 
 from toolcrib.backends.fleet import Fleet
+from toolcrib.core.errors import FleetError
 from toolcrib.core.masking import printable
+from toolcrib.records import metrics
 from toolcrib.records.sink import Sink
 
 log = logging.getLogger("toolcrib.audit")
@@ -14,7 +16,7 @@ log = logging.getLogger("toolcrib.audit")
 class Audit:
     def __init__(self, fleet: Fleet | None, namespace: str) -> None:
         self._log = Sink("log", lambda batch, _: asyncio.to_thread(_write_log, batch))
-        self._stream = fleet and Sink("redis", functools.partial(fleet.add_audit, namespace))
+        self._stream = fleet and Sink("redis", functools.partial(_write_stream, fleet, namespace))
 
     def sinks(self) -> list[Sink]:
         streams = [self._stream] if self._stream else []
@@ -22,6 +24,13 @@ class Audit:
 
     async def aclose(self) -> None:
         await asyncio.gather(*(sink.aclose() for sink in (self._log, self._stream) if sink))
+
+
+async def _write_stream(fleet: Fleet, namespace: str, batch: list[bytes], batch_id: str) -> None:
+    added, trimmed = await fleet.add_audit(namespace, batch, batch_id)
+    metrics.TRIMMED.inc(trimmed)
+    if not added:
+        raise FleetError("Redis has no room for audit records")
 
 
 def _write_log(batch: list[bytes]) -> None:

@@ -10,11 +10,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 DROPPED = Counter("toolcrib_audit_dropped", "Audit records that a sink never got.", ["sink"])
+TRIMMED = Counter("toolcrib_audit_trimmed", "Audit records that were removed from Redis early, for lack of room.")
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0)
 _READINGS = {
     "tools": "Tools that are loaded.",
     "unhealthy_tools": "Tools that are failing their health checks here.",
     "running_calls": "Calls that are running.",
+    "call_memory_bytes": "Memory that calls in progress are counted as holding.",
     "state_age_seconds": "Time since the state was last known to be whole.",
     "sandbox_hits_total": "Inline calls that found their source loaded.",
     "sandbox_misses_total": "Inline calls that had to load their source.",

@@ -1,6 +1,8 @@
 """Hands audit records to one destination, without ever making a call wait for it."""
 
 import asyncio
+import bisect
+import itertools
 import logging
 import uuid
 from collections.abc import Awaitable, Callable
@@ -11,7 +13,7 @@ from toolcrib.records import metrics
 
 BACKLOG_BYTES = 32 * 2**20
 FLUSH_SECONDS = 5.0
-_BATCH = 2000
+_BATCH, _BATCH_BYTES = 2000, 512 * 2**10
 log = logging.getLogger("toolcrib")
 
 
@@ -36,9 +38,10 @@ class Sink:
 
     async def _drain(self) -> None:
         while self.waiting:
-            if len(self.waiting) < _BATCH:
+            if len(self.waiting) < _BATCH and self._bytes < _BATCH_BYTES:
                 await asyncio.sleep(0.02)
-            batch, batch_id = self.waiting[:_BATCH], uuid.uuid4().hex
+            totals = list(itertools.accumulate(map(len, self.waiting[:_BATCH])))
+            batch, batch_id = self.waiting[: bisect.bisect(totals, _BATCH_BYTES) or 1], uuid.uuid4().hex
             while not await self._deliver(batch, batch_id):
                 await asyncio.sleep(0.25)
             del self.waiting[: len(batch)]
