@@ -18,6 +18,7 @@ from toolcrib.backends.secrets import Secrets, WatchedSecrets
 from toolcrib.calls.call import Call
 from toolcrib.calls.catalogue import Catalogue
 from toolcrib.calls.health import Health
+from toolcrib.calls.memory import Memory
 from toolcrib.calls.path import CallPath
 from toolcrib.calls.paused import PausedCalls
 from toolcrib.calls.rates import Rates
@@ -62,6 +63,7 @@ class Toolbox:
         namespace: str = "",
     ) -> None:
         self.agent, self.namespace = agent, namespace
+        self.memory = Memory()
         self._fleet = fleet
         self._background = background
         self._builtins = Builtins()
@@ -78,16 +80,16 @@ class Toolbox:
         self._audit, self._trials = Audit(fleet, namespace), Trials(fleet, namespace, background)
         self.age: Callable[[], float] = lambda: 0
         """Seconds since the state was last known to be whole."""
-        self._paused = PausedCalls(self.desk, turns)
-        self._path = CallPath(turns, Rates(fleet, namespace), self._paused, self._audit, self._trials)
+        self._rates = Rates(fleet, namespace, background)
+        self._paused = PausedCalls(self.desk, turns, self._rates, self.memory)
+        self._path = CallPath(turns, self._rates, self.memory, self._paused, self._audit, self._trials)
         metrics.readers.add(self._readings)
 
     def _readings(self) -> dict[str, float]:
         sandbox = {f"sandbox_{name}_total": value for name, value in dataclasses.asdict(self.sandbox).items()}
         loaded = {"tools": len(self.catalogue.snapshot.tools), "state_age_seconds": self.age()}
-        return (
-            sandbox | loaded | {"running_calls": self._turns.running, "unhealthy_tools": len(self.catalogue.unhealthy)}
-        )
+        calls = {"running_calls": self._turns.running, "call_memory_bytes": self.memory.used}
+        return sandbox | loaded | calls | {"unhealthy_tools": len(self.catalogue.unhealthy)}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -143,6 +145,7 @@ class Toolbox:
         while self._path.open_calls and time.monotonic() < give_up:
             await asyncio.sleep(0.01)
         metrics.readers.discard(self._readings)
+        await self._rates.flush()
         await self._trials.flush()
         await self._audit.aclose()
         await self._background.aclose()

@@ -6,10 +6,11 @@ from collections.abc import Awaitable
 from time import perf_counter
 
 from opentelemetry.trace import Span
+from pydantic_core import to_json
 
 from toolcrib.calls import record
 from toolcrib.calls.call import Call
-from toolcrib.calls.execute import execute
+from toolcrib.calls.memory import Memory, footprint
 from toolcrib.calls.paused import PausedCalls
 from toolcrib.calls.rates import Rates
 from toolcrib.calls.turns import Turns
@@ -23,11 +24,15 @@ from toolcrib.records.trials import Trials
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
+_SMALL = 1024
+"""Arguments up to this size are weighed only if the call waits. Its tool's concurrency bounds those that run."""
 
 
 class CallPath:
-    def __init__(self, turns: Turns, rates: Rates, paused: PausedCalls, audit: Audit, trials: Trials) -> None:
-        self._trials = trials
+    def __init__(
+        self, turns: Turns, rates: Rates, memory: Memory, paused: PausedCalls, audit: Audit, trials: Trials
+    ) -> None:
+        self._memory, self._trials = memory, trials
         self._turns, self._rates, self._paused, self._audit = turns, rates, paused, audit
         self._calls = self.open_calls = 0
 
@@ -36,20 +41,29 @@ class CallPath:
         if not self._calls % 64:  # Calls that never wait would otherwise starve the watches and the audit trail.
             await asyncio.sleep(0)
         await call.admit()
-        assert call.version
+        assert call.version and call.shown
+        if call.sensitive or len(call.shown) > _SMALL:
+            self._hold(call)
         if not call.verdict.need:
             if call.verdict.limits:
                 await self._rates.charge(call)
             if not self._turns.take_now(call.name, call.version):
-                await self._turns.take(call.name, call.version)
+                self._hold(call)
+                await self._turns.take(call.name, call.version, call.caller)
             try:
                 if call.stale:  # Something changed while the call was waiting.
                     await call.admit()
                 if not call.verdict.need:
-                    return await execute(call, self._turns.deadlines)
+                    return await self._rates.execute(call, self._turns.deadlines)
             finally:
                 self._turns.give_back(call.name, call.straggler)
+        self._hold(call, copies=3)  # It also keeps those read back from its approval, and those in its result.
         return await self._paused.request(call, wait, lambda: self._rates.charge(call))
+
+    def _hold(self, call: Call, copies: int = 1) -> None:
+        """Counts the call's arguments against the memory limit, until it has its result."""
+        text = call.shown if call.shown and not call.sensitive else to_json(call.arguments)
+        self._memory.hold(call, call.caller, footprint(text, copies))
 
     async def conclude(self, call: Call, work: Awaitable[Result], span: Span | None = None) -> Result:
         """Gives the call its one result and its one record, however `work` ends."""
@@ -79,6 +93,8 @@ class CallPath:
     def _record(self, call: Call, result: Result, started: float, span: Span | None) -> None:
         seconds = perf_counter() - started
         self.open_calls -= 1
+        if self._memory.used:
+            self._memory.release(call)
         result.approval = call.approval
         result.revision = call.version.revision if call.version else None
         metrics.count(call.name if call.tool or call.approval else "", result.status, result.reason, seconds)

@@ -1,74 +1,157 @@
 """Rate limits: exact sliding windows, shared through Redis and also kept in this process."""
 
-import contextlib
+import asyncio
+import functools
+import itertools
 import math
+import secrets
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
-from toolcrib.backends.fleet import Fleet, Window
+from toolcrib.backends.fleet import Counted, Fleet, Window
 from toolcrib.calls.call import Call
+from toolcrib.calls.deadlines import Deadlines
+from toolcrib.calls.execute import execute
 from toolcrib.core import jsontext
+from toolcrib.core.background import Background
 from toolcrib.core.errors import FleetError
-from toolcrib.core.result import Halt
+from toolcrib.core.result import Halt, Result
 from toolcrib.resources.base import seconds
 from toolcrib.rules.decide import sentence
 from toolcrib.rules.policy import BoundRule
 
+_CHECK_SECONDS = 1.0
+_RESTORED_AT_ONCE = 1000
+
 
 class Rates:
-    def __init__(self, fleet: Fleet | None, namespace: str) -> None:
-        self._fleet, self._namespace = fleet, namespace
-        self._ends: dict[str, deque[float]] = {}
-        """When each of this process's calls leaves its window. Always kept, so that losing Redis resets nothing."""
+    """Counts calls against their limits. A call needs room both in this process's own count and in Redis's.
+
+    Redis alone would not do: it misses the calls that run while it is away, and a restart may empty it. The process's
+    own count keeps it within the limit through both, and is what Redis is brought up to date from.
+    """
+
+    def __init__(self, fleet: Fleet | None, namespace: str, background: Background) -> None:
+        self._fleet, self._namespace, self._background = fleet, namespace, background
+        self._calls: dict[str, deque[Counted]] = {}
+        """This process's calls in each window, oldest first."""
         self._sweep_at = 1024
+        process = secrets.token_urlsafe(8)
+        self._ids = (f"{process}{serial:x}" for serial in itertools.count())
+        self._missed = False
+        """Whether Redis may lack some of them."""
+        self._checking: asyncio.Task[None] | None = None
+        self._busy_until = 0.0
 
     async def charge(self, call: Call) -> None:
-        """Counts the call, once. Raises Halt if it is over a limit, and then it counts against none."""
-        if call.charged:
-            return
-        limits = call.verdict.limits
-        if full := await self._take([rule for rule in limits if rule.enforced], call):
+        """Counts the call against the limits that have yet to. Raises Halt if it is over one, and then none do."""
+        owed = [
+            pair for rule in call.verdict.limits if (pair := (_window(rule, call), rule))[0].key not in call.charged
+        ]
+        if full := await self._take([pair for pair in owed if pair[1].enforced]):
             wait, rule = full
             limit, call.rule = rule.spec.rate_limit, rule.id
             assert limit
-            text = f'"{call.name}" is limited to {limit.calls} calls per {limit.per} for each {limit.by} by '
-            text += f"{sentence(rule)} The call did not run. Retry in {math.ceil(wait)} s."
-            raise Halt("limited", "rate_limit", text, wait)
-        call.charged = frozenset(_window(rule, call).key for rule in limits)
-        if full := await self._take([rule for rule in limits if not rule.enforced], call):
-            call.would_limit = [full[1]]
+            cause = f'"{call.name}" is limited to {limit.calls} calls per {limit.per} for each {limit.by} by '
+            advice = f" The call did not run. Retry in {math.ceil(wait)} s."
+            raise Halt("limited", "rate_limit", cause + sentence(rule), wait, advice=advice)
+        call.charged |= {window.key for window, _ in owed}
+        if full := await self._take([pair for pair in owed if not pair[1].enforced]):
+            call.would_limit = [*call.would_limit, full[1]]
 
-    async def _take(self, rules: list[BoundRule], call: Call) -> tuple[float, BoundRule] | None:
-        if not rules:
+    def waive(self, call: Call) -> None:
+        """Marks the call's present limits as paid. An approved call was counted when it asked, perhaps elsewhere."""
+        call.charged |= {_window(rule, call).key for rule in call.verdict.limits}
+
+    async def execute(self, call: Call, deadlines: Deadlines) -> Result:
+        """Runs a call that has its turn, once every limit that was added while it waited has counted it.
+
+        An executor may wait again, for a worker or a connection. If a limit is added then, `Call.proceed` ends that
+        attempt before the tool acts, since it cannot wait for Redis itself. The call is counted here, and tried again.
+        """
+        while True:
+            if call.verdict.limits:
+                await self.charge(call)
+                try:
+                    call.proceed()  # Counting may have taken time.
+                except Halt as halt:
+                    if halt.result.reason != "limit_added":
+                        raise
+                    continue
+            result = await execute(call, deadlines)
+            if result.reason != "limit_added":
+                return result
+            call.ran = False
+
+    async def _take(self, limits: list[tuple[Window, BoundRule]]) -> tuple[float, BoundRule] | None:
+        """Counts one call in all the windows, or else gives the longest wait and its rule."""
+        if not limits:
             return None
         # Where two rules share their counts, the lower limit is the one that is kept.
-        ranked = sorted(((_window(rule, call), rule) for rule in rules), key=lambda pair: -pair[0].calls)
-        windows, rules = map(list, zip(*{pair[0].key: pair for pair in ranked}.values(), strict=True))
-        waits = None
-        if self._fleet:
-            with contextlib.suppress(FleetError):
-                waits = await self._fleet.take(self._namespace, windows)
-        waits = waits or [self._wait(window) for window in windows]
+        ranked = sorted(limits, key=lambda pair: -pair[0].calls)
+        windows, rules = zip(*{pair[0].key: pair for pair in ranked}.values(), strict=True)
+        waits, id, missed = self._waits(windows), next(self._ids), False
+        if self._fleet and not any(waits):
+            try:
+                waits = await self._fleet.take(self._namespace, windows, id)
+            except FleetError:
+                missed = True
+            if not any(waits):  # Other calls of this process may have taken the room while this one asked.
+                waits = self._waits(windows)
         if any(waits):
             return max(waits), rules[waits.index(max(waits))]
-        self._count(windows)
+        self._count(windows, id)
+        self._missed |= missed
         return None
 
-    def _wait(self, window: Window) -> float:
-        ends = self._ends.get(window.key, ())
-        return max(0, ends[-window.calls] - time.monotonic()) if len(ends) >= window.calls else 0
+    def _waits(self, windows: Sequence[Window]) -> list[float]:
+        def wait(window: Window) -> float:
+            calls = self._calls.get(window.key, ())
+            return max(0, calls[-window.calls].end - time.monotonic()) if len(calls) >= window.calls else 0
 
-    def _count(self, windows: Sequence[Window]) -> None:
+        return [wait(window) for window in windows]
+
+    def _count(self, windows: Sequence[Window], id: str) -> None:
         now = time.monotonic()
         for window in windows:
-            ends = self._ends.setdefault(window.key, deque())
-            ends.append(now + window.seconds)
-            while len(ends) > window.calls or ends[0] < now:
-                ends.popleft()
-        if len(self._ends) > self._sweep_at:
-            self._ends = {key: ends for key, ends in self._ends.items() if ends[-1] > now}
-            self._sweep_at = 1024 + 2 * len(self._ends)
+            calls = self._calls.setdefault(window.key, deque())
+            calls.append(Counted(window.key, id, now + window.seconds))
+            while calls[0].end < now:
+                calls.popleft()
+            self._busy_until = max(self._busy_until, now + window.seconds)
+        if len(self._calls) > self._sweep_at:
+            self._calls = {key: calls for key, calls in self._calls.items() if calls[-1].end > now}
+            self._sweep_at = 1024 + 2 * len(self._calls)
+        if self._fleet and not self._checking:
+            self._checking = self._background.start(self._check(self._fleet))
+
+    async def _check(self, fleet: Fleet) -> None:
+        """Runs while any call is in a window, since Redis can restart while this process makes no calls at all."""
+        while time.monotonic() < self._busy_until:
+            try:
+                if not await fleet.remembers(self._namespace):
+                    self._missed = True
+            except FleetError:
+                self._missed = True
+            await self.flush()
+            await asyncio.sleep(_CHECK_SECONDS)
+        self._checking = None
+
+    async def flush(self) -> None:
+        """If Redis may lack any of this process's calls, sends them all. It counts an id once, however often told."""
+        if not (self._fleet and self._missed) or self._fleet.away:
+            return
+        self._missed, calls = False, self._in_windows()
+        try:
+            while batch := list(itertools.islice(calls, _RESTORED_AT_ONCE)):
+                await self._fleet.restore(self._namespace, batch)
+        except FleetError:
+            self._missed = True
+
+    def _in_windows(self) -> Iterator[Counted]:
+        now = time.monotonic()
+        return (call for calls in list(self._calls.values()) for call in list(calls) if call.end > now)
 
 
 def _window(rule: BoundRule, call: Call) -> Window:
@@ -76,4 +159,9 @@ def _window(rule: BoundRule, call: Call) -> Window:
     assert limit
     user = caller.user and (caller.tenant, caller.user)
     subject = {"user": user, "tenant": caller.tenant, "agent": caller.agent, "tool": call.name}[limit.by]
-    return Window(f"{rule.counter}:{jsontext.digest(subject or None)}", limit.calls, seconds(limit.per))
+    return Window(f"{rule.counter}:{_digest(subject or None)}", limit.calls, seconds(limit.per))
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(subject: Hashable) -> str:
+    return jsontext.digest(subject)
