@@ -16,7 +16,7 @@ from toolcrib.gateway.identity import Identities, Identity, Refusal
 from toolcrib.gateway.mcp_http import McpHttp
 from toolcrib.gateway.rest import SESSION, Rest, json_response
 from toolcrib.gateway.streams import Streams
-from toolcrib.gateway.visit import KEY, Visit, read_body
+from toolcrib.gateway.visit import KEY, Visit
 from toolcrib.toolbox import Toolbox
 
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
@@ -54,6 +54,7 @@ class Gateway:
         return json_response({"ready": ready, "stateAgeSeconds": round(self._box.age(), 1)}, 200 if ready else 503)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["path"] = scope["path"].removesuffix("/") or "/"
         try:
             if answer := self._open.get(scope["path"]):
                 return await answer()(scope, receive, send)
@@ -64,19 +65,27 @@ class Gateway:
             who = await self._identities.of(headers.get("authorization", ""))
             if SESSION in headers:
                 who = _in_session(who, headers[SESSION])
-            visit = scope[KEY] = Visit(who, headers, await read_body(headers, receive))
-            if scope["path"] == "/mcp":
-                return await self.mcp(visit, scope, receive, send)
-            return await self._rest(scope, receive, send)
+            return await self._serve(Visit(who, headers, self._box.memory), scope, receive, send)
         except ClientDisconnect:
             return None
         except ClusterError as error:
             log.warning("cannot reach approvals: %s", error)
             response = json_response({"error": "Approvals cannot be reached just now. Try again."}, 503)
         except Refusal as refusal:
-            challenge = {"www-authenticate": self._challenge} if refusal.code == 401 else None
-            response = json_response({"error": str(refusal)}, refusal.code, challenge)
+            extra = {401: {"www-authenticate": self._challenge}, 429: {"retry-after": "1"}}.get(refusal.code)
+            response = json_response({"error": str(refusal)}, refusal.code, extra)
         return await response(scope, receive, send)
+
+    async def _serve(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[KEY] = visit
+        try:
+            await visit.read_body(receive)
+            if scope["path"] == "/mcp":
+                return await self.mcp(visit, scope, receive, send)
+            return await self._rest(scope, receive, send)
+        finally:
+            visit.memory.release(visit)
+            visit.body = b""  # uvicorn keeps the scope for as long as the connection is idle.
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,9 +1,7 @@
 """`/mcp`. A plain, valid `tools/call` or `tools/list` takes a direct route. The SDK answers the rest, errors too."""
 
-import functools
 from typing import Any
 
-from mcp.server.streamable_http import check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 from mcp_types import (
@@ -17,7 +15,6 @@ from mcp_types.methods import serialize_server_result, validate_client_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
-from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -25,6 +22,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.gateway import mcp_sessions, streams
 from toolcrib.gateway.identity import Identity
 from toolcrib.gateway.mcp_calls import has_forms, traced
+from toolcrib.gateway.mcp_headers import accepts, normalise
 from toolcrib.gateway.mcp_server import McpServer
 from toolcrib.gateway.visit import Visit
 from toolcrib.toolbox import Toolbox
@@ -41,6 +39,7 @@ class McpHttp:
         self.sdk = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
 
     async def __call__(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
+        normalise(scope, visit.headers)
         version = visit.headers.get("mcp-protocol-version", DEFAULT_NEGOTIATED_VERSION)
         legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
         if scope["method"] == "POST":
@@ -54,7 +53,8 @@ class McpHttp:
             elif legacy and "method" not in message and message.keys() & {"result", "error"}:
                 await mcp_sessions.hand_over(self._box, visit.who, message)
                 return await Response(status_code=202)(scope, receive, send)
-        elif scope["method"] == "GET" and legacy and _accepts(visit.headers.get("accept", ""))[1]:
+            del message  # The SDK parses the body for itself.
+        elif scope["method"] == "GET" and legacy and accepts(visit.headers["accept"])[1]:
             return await streams.response(mcp_sessions.notifications(self._streams, visit.who))(scope, receive, send)
         return await self.sdk.handle_request(scope, visit.replay(receive), send)
 
@@ -66,8 +66,8 @@ class McpHttp:
             and message.get("jsonrpc") == "2.0"
             and type(message.get("id")) in (int, str)
             and type(params := message.get("params", {})) is dict
-            and headers.get("content-type", "").partition(";")[0] == "application/json"
-            and _accepts(headers.get("accept", ""))[0]
+            and headers["content-type"] == "application/json"
+            and accepts(headers["accept"])[0]
         ):
             return False
         legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
@@ -94,7 +94,7 @@ class McpHttp:
         meta = params.get("_meta") or {}
         if not legacy:
             forms = has_forms(meta[CLIENT_CAPABILITIES_META_KEY])
-        elif forms := visit.headers.get(mcp_sessions.HEADER, "").startswith(mcp_sessions.WITH_FORMS):
+        elif forms := _can_be_asked(visit.headers):
             question = mcp_sessions.Question(self._box, self._streams, who, receive, send)
         with traced(meta, visit.headers):
             result = await self._server.calls.answer(who, params, version, forms, question.ask if question else None)
@@ -124,7 +124,6 @@ def _parsed(body: bytes) -> Json:
     return message if type(message) is dict else {}
 
 
-@functools.lru_cache(maxsize=64)
-def _accepts(accept: str) -> tuple[bool, bool]:
-    """JSON, and event streams."""
-    return check_accept_headers(Request({"type": "http", "headers": [(b"accept", accept.encode("latin-1"))]}))
+def _can_be_asked(headers: dict[str, str]) -> bool:
+    """The question comes in an event stream, so a client that takes only JSON is told `pending` instead."""
+    return headers.get(mcp_sessions.HEADER, "").startswith(mcp_sessions.WITH_FORMS) and accepts(headers["accept"])[1]

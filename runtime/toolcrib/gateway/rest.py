@@ -138,7 +138,7 @@ class Rest:
     async def approvals(self, who: Identity, _: Message) -> Json:
         """List the approvals of the caller's session."""
         await self._box.desk.store.open()
-        return {"approvals": streams.approvals_of(self._box, who.caller)}
+        return {"approvals": list(streams.approvals_of(self._box, who.caller))}
 
     async def resume(self, who: Identity, given: ResumeRequest, approval: str) -> Result:
         """Run a pending call if it is approved. Sensitive arguments must be sent again."""

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 
 from starlette.responses import StreamingResponse
 
@@ -28,14 +29,14 @@ def response(frames: AsyncGenerator[str]) -> StreamingResponse:
     return StreamingResponse(frames, headers=HEADERS)
 
 
-def approvals_of(box: Toolbox, caller: Caller) -> list[Json]:
+def approvals_of(box: Toolbox, caller: Caller) -> Iterator[Json]:
     def summary(approval: Json) -> Json:
         spec, status = approval["spec"], standing(approval)
         about = {"approval": approval["metadata"]["name"], "tool": spec["name"], "phase": status["phase"]}
         about |= {"message": status.get("message", ""), "arguments": jsontext.parse(spec["arguments"])}
         return about | {field: spec[field] for field in ("by", "why", "expiresAt")}
 
-    return [summary(approval) for approval in box.desk.all_of(caller)]
+    return map(summary, box.desk.all_of(caller))
 
 
 class Streams:
@@ -77,11 +78,14 @@ class Streams:
 
     async def events(self, who: Identity) -> AsyncGenerator[str]:
         """Begins with how things stand, so a client that connects again has missed nothing."""
-        event, told = asyncio.Event(), dict[str, Json]()
+        event, told = asyncio.Event(), set[int]()
         with self._box.desk.store.known.listening(label_of(who.caller), event):
             async with contextlib.aclosing(self.lists(who, event)) as lists:
                 async for changed in lists:
-                    now = {item["approval"]: item for item in approvals_of(self._box, who.caller)}
-                    news = [frame("approval", item) for name, item in now.items() if told.get(name) != item]
-                    told = now
-                    yield (frame("tools", {}) if changed else "") + "".join(news) or BEAT
+                    yield frame("tools", {}) if changed else BEAT
+                    # A stream keeps only the hashes of what it has told: the arguments may be large, and streams many.
+                    before, told = told, set()
+                    for text in map(functools.partial(frame, "approval"), approvals_of(self._box, who.caller)):
+                        told.add(hash(text))
+                        if hash(text) not in before:
+                            yield text
