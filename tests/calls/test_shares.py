@@ -85,7 +85,10 @@ async def test_calls_that_wait_for_approval_count_until_they_are_cancelled(offli
 
 
 @pytest.mark.parametrize("seed", range(8))
-async def test_whatever_the_shape_of_the_arguments_all_callers_together_stay_within_the_limit(offline, seed):
+async def test_whatever_the_shape_of_the_arguments_all_callers_together_stay_within_the_limit(
+    offline, monkeypatch, seed
+):
+    monkeypatch.setenv("TOOLCRIB_CALL_MEMORY", "3Mi")
     chance = random.Random(seed)
 
     def value(depth):
@@ -95,13 +98,13 @@ async def test_whatever_the_shape_of_the_arguments_all_callers_together_stay_wit
         return chance.choice([{}, [], 1.5, 1000, "ab", "😀" + "x" * 200])
 
     item = json.dumps(value(seed % 4), separators=(",", ":"), ensure_ascii=bool(seed % 3))
-    text = f'{{"rows":[{",".join([item] * (30_000 // len(item)))}]}}'
+    text = f'{{"rows":[{",".join([item] * (6000 // len(item)))}]}}'
     box = await offline(slow(concurrency=1))
     gate = gated(box)
     tracemalloc.start()
     try:
         calls = await start(*(box.call("slow", text, Caller(str(n % 10))) for n in range(40)))
-        assert tracemalloc.get_traced_memory()[0] <= held() < 16 * 2**20
+        assert tracemalloc.get_traced_memory()[0] < min(3 * 2**20, held() + 200_000)  # Refused calls' tasks are ours.
     finally:
         tracemalloc.stop()
         gate.set()

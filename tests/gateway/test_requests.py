@@ -22,17 +22,17 @@ def without(headers, *names):
 
 @pytest.mark.parametrize("route", ["rest", "direct", "sdk"])
 async def test_requests_past_a_callers_memory_are_refused_and_others_go_on(alone, issuer, monkeypatch, route):
-    monkeypatch.setenv("TOOLCRIB_CALL_MEMORY", "32Mi")
+    monkeypatch.setenv("TOOLCRIB_CALL_MEMORY", "24Mi")
     gateway = await alone(slow(concurrency=1))
     gate, (message, headers) = gated(gateway.box), request("slow", LEGACY)
     # The bulk is where the Toolbox never sees it: in `_meta`, or in the spaces of the arguments' text.
-    message["params"]["_meta"] |= BULKY
+    message["params"]["_meta"] |= {"rows": BULKY["rows"] * 2}
     message |= {"other": 1} if route == "sdk" else {}
-    rest = "/v1/calls", {"name": "slow", "arguments": "{}" + " " * 900_000}
+    rest = "/v1/calls", {"name": "slow", "arguments": "{}" + " " * 1_000_000}
     sent = rest if route == "rest" else ("/mcp", message, headers)
     hers = [asyncio.create_task(gateway.ask(issuer.token("alice"), *sent)) for _ in range(10)]
     code, answer = await asyncio.wait_for(next(asyncio.as_completed(hers)), 10)
-    assert code == 429 and "limit of 32 MiB" in answer["error"]
+    assert code == 429 and "limit of 24 MiB" in answer["error"]
     await until(lambda: sum(task.done() for task in hers) >= 5)
     his = asyncio.create_task(gateway.post(issuer.token("bob"), "calls", name="slow", arguments={"n": "bob"}))
     gate.set()

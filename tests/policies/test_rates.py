@@ -142,6 +142,15 @@ async def test_calls_made_while_redis_is_paused_count_once_here_and_elsewhere(sp
         assert (await passed(two, 5), await passed(one, 5)) == (2, 0)
 
 
+async def test_a_process_keeps_to_the_limit_across_a_pause_of_redis(space, redis):
+    await space.put(policy("p", limit(5)), tool("t"))
+    async with space.connect(redis_url=redis.url) as box:
+        with redis.paused():
+            assert await passed(box, 1) + await passed(box, 9) == 5
+        await until(lambda: redis.client.xlen(f"toolcrib:{space.name}:audit") == 10)
+        assert await passed(box, 5) == 0
+
+
 async def test_a_process_keeps_to_the_limit_when_redis_restarts_empty(space, redis):
     await space.put(policy("p", limit(5)), tool("t"))
     async with space.connect(redis_url=redis.url) as box:

@@ -57,16 +57,18 @@ class McpCalls:
         result = await box.call(name, arguments, caller)
         if result.status != "pending" or not (approval := result.approval or ""):
             return shaped(result, version)
+        # The parsed arguments are let go: the wait may be long, and the memory limit no longer counts them.
+        question, result.value = _question(result), None
         if result.reason != "confirmation":
             result = await box.resume(approval, caller, wait=self._wait, arguments=arguments)
         elif not ask:
-            requests = {"confirm": _question(result)}
+            requests = {"confirm": question}
             return {
                 "resultType": "input_required",
                 "inputRequests": requests,
                 "requestState": f"{approval} {name}",
             }
-        elif (action := await ask(approval, _question(result))) in ("accept", "decline"):
+        elif (action := await ask(approval, question)) in ("accept", "decline"):
             result = await box.confirm(approval, caller, approve=action == "accept", arguments=arguments)
         return shaped(result, version)
 

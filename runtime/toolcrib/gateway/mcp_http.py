@@ -53,7 +53,8 @@ class McpHttp:
             elif legacy and "method" not in message and message.keys() & {"result", "error"}:
                 await mcp_sessions.hand_over(self._box, visit.who, message)
                 return await Response(status_code=202)(scope, receive, send)
-            del message  # The SDK parses the body for itself.
+            del message  # The SDK parses the body for itself, and may keep a second copy in its models.
+            visit.will_parse(copies=2)
         elif scope["method"] == "GET" and legacy and accepts(visit.headers["accept"])[1]:
             return await streams.response(mcp_sessions.notifications(self._streams, visit.who))(scope, receive, send)
         return await self.sdk.handle_request(scope, visit.replay(receive), send)

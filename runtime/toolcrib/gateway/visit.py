@@ -48,7 +48,7 @@ class Visit:
             body += message.get("body", b"")
             if not message.get("more_body") and len(body) <= MAX_BODY:
                 self.body = bytes(body).removeprefix(codecs.BOM_UTF8)
-                return self.will_parse(copies=2)  # The request, and the arguments in a pending call's result.
+                return self.will_parse(copies=1)
         raise Refusal(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB.")
 
     def will_parse(self, copies: int) -> None:
