@@ -78,7 +78,7 @@ async def test_calls_that_wait_for_approval_count_until_they_are_cancelled(offli
     calls = await start(
         *(box.resume(approval, ALICE, wait=30) if resumed else box.call("t", BULKY, ALICE, wait=30) for _ in range(5))
     )
-    assert {task.result().reason for task in calls if task.done()} == {"memory_limit"}
+    assert [task.result().reason for task in calls if task.done()] == ["memory_limit"] * 4
     for task in calls:
         task.cancel()
     await until(lambda: held() == 0)
