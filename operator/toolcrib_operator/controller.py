@@ -14,6 +14,7 @@ from toolcrib.backends.mirror import Change, Mirror
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.executors.outbound import Outbound
+from toolcrib.records.retention import keep_room
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.format import POLICIES, STATE_LABEL
 from toolcrib.state.presence import TOOLBOX_LABEL
@@ -80,6 +81,8 @@ class Controller:
 
     async def run(self, background: Background) -> None:
         """Returns on SIGTERM or SIGINT."""
+        if self._fleet:
+            background.start(keep_room(self._fleet))
         await self._start(background)
         await self._watch()
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.chart.chart import container, find, render
 from tests.harness import until
-from toolcrib.backends.fleet import Fleet, Window
+from toolcrib.backends.fleet import Counted, Fleet, Window
 from toolcrib.core.errors import FleetError
 from toolcrib.local import programs
 
@@ -74,14 +74,26 @@ USES = {
     "add_audit": lambda fleet: fleet.add_audit("red", [b"{}"], "1"),
     "audit_before": lambda fleet: fleet.audit_before("red"),
     "audit_after": lambda fleet: fleet.audit_after("red"),
+    "audit_removed": lambda fleet: fleet.audit_removed("red"),
+    "restore": lambda fleet: fleet.restore("red", [Counted("a", "1", 0)]),
+    "remembers": lambda fleet: fleet.remembers("red"),
 }
+OPERATORS = {"audit_room", "audit_sizes", "trim_audit"}
 
 
 async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothing_with_others(bundled):
-    assert {name for name in vars(Fleet) if name[0] != "_"} == USES.keys() | {"configured", "aclose"}
+    assert {name for name in vars(Fleet) if name[0] != "_"} == USES.keys() | {"configured", "aclose"} | OPERATORS
     async with bundled.running():
         able = {user: {name for name, use in USES.items() if await bundled.works(user, use)} for user in bundled.urls}
     assert able == {user: set() for user in able} | {"red": set(USES), "platform": {"outcomes"}}
+
+
+async def test_audit_stays_within_maxmemory_and_the_operator_can_trim_it(bundled):
+    next(variable for variable in bundled.container["env"] if variable["name"] == "MAXMEMORY")["value"] = "8mb"
+    async with bundled.running(), bundled.fleet("red") as red, bundled.fleet("platform") as operator:
+        assert sum([(await red.add_audit("red", [b"x" * 8000] * 20, str(n)))[1] for n in range(60)]) > 600
+        assert await operator.audit_room() > 0 and list(await operator.audit_sizes()) == ["red"]
+        assert (await operator.trim_audit("red"))[0] > 0
 
 
 async def test_a_restart_keeps_limits_counts_and_audit(bundled):

@@ -117,10 +117,12 @@ class Call:
     def proceed(self) -> None:
         if self.stale:
             tool, _ = self.catalogue.find(self.name, self.caller)
-            needed = self.verdict.need
+            needed, counters = self.verdict.need, {rule.counter for rule in self.verdict.limits}
             self._judge_arguments(tool, self._judge_caller(tool))
             if self.verdict.need not in (None, needed):
                 raise unavailable("policy_changed", "The policy changed just before the call could start.")
+            if any(rule.counter not in counters for rule in self.verdict.limits):  # `Rates.execute` takes it from here.
+                raise unavailable("limit_added", "A rate limit was added just before the call could start.")
         self.started = True
 
     def _check_version(self, tool: Tool, version: Version) -> None:

@@ -12,7 +12,8 @@ from toolcrib.approvals.tally import RESTORED, moved, standing, unbound
 from toolcrib.calls import consent
 from toolcrib.calls.call import Call
 from toolcrib.calls.catalogue import Catalogue
-from toolcrib.calls.execute import execute
+from toolcrib.calls.memory import Memory, footprint
+from toolcrib.calls.rates import Rates
 from toolcrib.calls.revocations import Revocations
 from toolcrib.calls.turns import Turns
 from toolcrib.core import clock, jsontext
@@ -34,7 +35,8 @@ class _Revoked(Halt):
 
 
 class PausedCalls:
-    def __init__(self, desk: Desk, turns: Turns, catalogue: Catalogue) -> None:
+    def __init__(self, desk: Desk, turns: Turns, rates: Rates, memory: Memory, catalogue: Catalogue) -> None:
+        self._rates, self._memory = rates, memory
         self._desk, self._store, self._turns = desk, desk.store, turns
         self._revocations = Revocations(desk, catalogue)
 
@@ -53,6 +55,7 @@ class PausedCalls:
         call.shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
         if confirmed is False:
             await self._desk.close(name, "Denied", "The user declined it", collected=True)
+        self._memory.hold(call, call.caller, footprint(spec["arguments"].encode(), copies=3))
         return await self._follow(call, wait, confirmed=confirmed is True)
 
     async def _follow(self, call: Call, wait: float, *, confirmed: bool = False) -> Result:
@@ -82,7 +85,8 @@ class PausedCalls:
             return await self._pending(call, approval, unmet)
         assert call.version
         await self._store.recall_stops(approval)
-        await self._turns.take(call.name, call.version)
+        self._rates.waive(call)
+        await self._turns.take(call.name, call.version, call.caller)
         try:
             await self._store.check_guard(approval)
             approval, unmet = await self._judge(call, confirmed)  # Time has passed.
@@ -147,7 +151,7 @@ class PausedCalls:
             # The claim took a round trip to the API server, in which the tool may have been stopped.
             if call.stale and await self._unmet(call, approval, confirmed):
                 raise denied("policy", "The policy changed just before the call could start.")
-            result = await execute(call, self._turns.deadlines)
+            result = await self._rates.execute(call, self._turns.deadlines)
         except Halt as halt:
             await self._desk.finish(claimed, "Cancelled", _void(halt))
             raise
