@@ -75,7 +75,7 @@ class Toolbox:
         background.start(Health(self.catalogue, outbound, background).follow())
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
         self._lists = Lists(self.catalogue)
-        self.desk = Desk(approvals, background)
+        self.desk = Desk(approvals, background, fleet, namespace)
         self._turns = turns = Turns()
         self._audit, self._trials = Audit(fleet, namespace), Trials(fleet, namespace, background)
         self.age: Callable[[], float] = lambda: 0

@@ -1,6 +1,7 @@
 """Opens, finds and closes a caller's approvals. It runs nothing."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import secrets
@@ -11,10 +12,11 @@ from typing import Any
 from toolcrib.approvals import quota
 from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import moved, phase_of, standing, unbound
+from toolcrib.backends.fleet import Fleet
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ClusterError
+from toolcrib.core.errors import ClusterError, FleetError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, denied
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
@@ -25,6 +27,7 @@ from toolcrib.rules.decide import Need
 MAX_PENDING = 50
 RETRY_SECONDS = 60
 """For how long a call whose outcome was lost is taken for a retry, from when it is first sent again."""
+_CLOCK_SKEW_SECONDS = 300
 log = logging.getLogger("toolcrib")
 
 
@@ -51,8 +54,8 @@ def warning(earlier_attempt: str) -> str:
 
 
 class Desk:
-    def __init__(self, store: Store, background: Background) -> None:
-        self.store, self._background = store, background
+    def __init__(self, store: Store, background: Background, fleet: Fleet | None, namespace: str) -> None:
+        self.store, self._background, self._fleet, self._namespace = store, background, fleet, namespace
         self._creating: list[tuple[str, int]] = []
         """The caller label and the size of each approval that is on its way to the store."""
         self._revoking = asyncio.Lock()
@@ -205,6 +208,14 @@ class Desk:
                 message = "The agent claimed it, and could not start it"
                 self._background.start(self._record(approval | {"status": running}, None, "Cancelled", message))
             raise
+
+    async def was_used(self, claimed: Json) -> bool:
+        """Whether Redis knows of an earlier claim. Restoring a snapshot of etcd makes the cluster forget one."""
+        if self._fleet:
+            with contextlib.suppress(FleetError):
+                left = clock.seconds_until(claimed["spec"]["expiresAt"]) + _CLOCK_SKEW_SECONDS
+                return not await self._fleet.claim(self._namespace, claimed["metadata"]["uid"], left)
+        return False
 
     async def finish(self, claimed: Json, phase: Phase, message: str) -> None:
         """Records how a claimed call ended. If the API server is away, that goes on after the call returns."""

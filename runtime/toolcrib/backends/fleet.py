@@ -202,6 +202,11 @@ class Fleet:
         async with self._using() as redis:
             return bool(await redis.set(_key(namespace, "mark", self._id), 1, ex=60, get=True))
 
+    async def claim(self, namespace: str, approval_uid: str, seconds: float) -> bool:
+        """Notes that an approval is used, and says whether that is the first time."""
+        async with self._using() as redis:
+            return bool(await redis.set(_key(namespace, "claim", approval_uid), 1, px=_milliseconds(seconds), nx=True))
+
     async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
         """Adds calls and errors to each trial's totals."""
         async with self._using() as redis, redis.pipeline() as batch:

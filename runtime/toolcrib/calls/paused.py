@@ -148,12 +148,15 @@ class PausedCalls:
         deadline = clock.stamp(call.version.timeout + _GRACE_SECONDS)
         claimed = await self._desk.claim(approval, approvers=list(call.approvers), runDeadline=deadline)
         try:
+            if await self._desk.was_used(claimed):
+                raise _ended({"phase": "Unknown", "message": RESTORED})
             # The claim took a round trip to the API server, in which the tool may have been stopped.
             if call.stale and await self._unmet(call, approval, confirmed):
                 raise denied("policy", "The policy changed just before the call could start.")
             result = await self._rates.execute(call, self._turns.deadlines)
         except Halt as halt:
-            await self._desk.finish(claimed, "Cancelled", _void(halt))
+            lost = halt.result.reason == "outcome_unknown"
+            await self._desk.finish(claimed, "Unknown" if lost else "Cancelled", RESTORED if lost else _void(halt))
             raise
         except asyncio.CancelledError:
             if call.started:

@@ -63,7 +63,7 @@ class Stops:
         """Takes in the stops that the state holds."""
         held = {_key(record): record for record in records}
         for key in held.keys() - self._stops.keys():
-            # It may have been deleted long ago, so it restricts without ending approvals. The operator has ended its own.
+            # It may have been deleted long ago, so it ends no approvals here. The operator has seen to those.
             self._stops[key] = _Stop(Policy(held[key] | {"stop": False, "provisional": True}))
         for key, stop in self._stops.items():
             stop.released = key not in held and (stop.in_state or stop.released)
