@@ -1,7 +1,7 @@
 image:
   # No image is published: build the Dockerfile, and push it where your cluster can pull it.
   repository: toolcrib
-  # Default: the chart's appVersion.
+  # Default: the chart's appVersion. Quote a tag that looks like a number.
   tag: ""
   pullPolicy: IfNotPresent
 # Names of Secrets, needed in the release's namespace and in each of `namespaces`.
@@ -58,9 +58,11 @@ gateway:
 redis:
   # Runs one Redis for the installation.
   enabled: true
-  # You supply the Secrets, and the chart makes no passwords. Set it for an external Redis, and wherever the chart
-  # is rendered without a cluster (Argo CD, `helm template`): there, each render would make new passwords.
+  # You supply the Secrets, and the chart makes no passwords. Set it for an external Redis.
   existingSecrets: false
+  # A hook makes the Secrets inside the cluster, before each install, upgrade or sync. Set it under Argo CD, which
+  # renders the chart without the cluster: there, each render would make new passwords.
+  secretsJob: false
   # The host in the URLs that the chart writes. Default: toolcrib-redis.RELEASE-NAMESPACE.svc
   host: ""
   image:
@@ -74,7 +76,8 @@ redis:
     size: 4Gi
     # Default: the cluster's default class.
     storageClass: ""
-  podSecurityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999}
+  # Added to runAsUser, runAsGroup and fsGroup 999. On OpenShift those three are left to the cluster.
+  podSecurityContext: {}
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}

@@ -30,8 +30,9 @@ async def helm(command, values, *options, chart=CHART, check=True):
     return await run(program, *arguments, stdin=json.dumps(values), check=check)
 
 
-async def render(values):
-    return [resource for resource in yaml.safe_load_all((await helm("template", values)).stdout) if resource]
+async def render(values, *options):
+    text = (await helm("template", values, *options)).stdout
+    return [resource for resource in yaml.load_all(text, yaml.CSafeLoader) if resource]
 
 
 def find(resources, kind, name=None):

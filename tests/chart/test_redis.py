@@ -7,6 +7,8 @@ import os
 import socket
 
 import pytest
+from redis.asyncio import Redis
+from redis.exceptions import NoPermissionError
 
 from tests.chart.chart import container, find, render
 from tests.harness import until
@@ -91,3 +93,31 @@ async def test_a_restart_keeps_limits_counts_and_audit(bundled):
         assert (await USES["take"](fleet))[0] > 0
         assert await USES["outcomes"](fleet) == (3, 1)
         assert [record for _, record in await USES["audit_after"](fleet)] == ["{}"]
+
+
+async def test_a_namespace_that_has_no_password_takes_redis_from_nobody_else(bundled):
+    (bundled.folder / "ns-default").unlink()
+    (bundled.folder / "ns-operator").write_text("")
+    bundled.urls["empty"] = f"redis://ns-operator:@127.0.0.1:{bundled.port}"
+    async with bundled.running():
+        assert await bundled.works("red", USES["take"])
+        for user, namespace in (("default", "default"), ("empty", "operator")):
+            assert not await bundled.works(user, lambda fleet, own=namespace: fleet.outcomes(own, "a"))
+
+
+async def test_a_url_may_name_a_database(bundled):
+    async with bundled.running():
+        for user in ("red", "platform"):
+            bundled.urls[user] += "/3"
+            assert await bundled.works(user, USES["outcomes"])
+
+
+async def test_a_user_has_the_data_types_on_its_own_keys_and_no_command_that_reaches_further(bundled):
+    keyed = "INCRBY {}a 1", "RPUSH {}b 1", "HSET {}c a 1", "ZADD {}d 1 a", "XLEN {}e", "MEMORY USAGE {}a", "DEL {}a"
+    wide = "KEYS *", "SCAN 0", "FLUSHALL", "SCRIPT FLUSH", "FUNCTION FLUSH", "SORT toolcrib:red:b", "SWAPDB 0 1"
+    async with bundled.running(), Redis.from_url(bundled.urls["red"]) as red:
+        for command in keyed:
+            await red.execute_command(*command.format("toolcrib:red:").split())
+        for command in (*keyed, *wide):
+            with pytest.raises(NoPermissionError):
+                await red.execute_command(*command.format("toolcrib:red-2:").split())

@@ -50,16 +50,16 @@ async def anywhere(space, *arguments, **options):
 
 async def test_every_pod_passes_the_restricted_profile(red):
     example = list(yaml.safe_load_all((await red.kubectl("kustomize", ROOT / "examples/agent")).stdout))
-    resources = await render(VALUES | {"redis": {"persistence": {"enabled": False}}}) + example
+    resources = await render(VALUES | {"redis": {"persistence": {"enabled": False}, "secretsJob": True}}) + example
     pods = []
-    for workload in find(resources, "Deployment") + find(resources, "StatefulSet"):
+    for workload in find(resources, "Deployment") + find(resources, "StatefulSet") + find(resources, "Job"):
         spec = workload["spec"]["template"]["spec"] | {"serviceAccountName": "default"}
         pods.append({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"pod-{len(pods)}"}, "spec": spec})
 
     async def dry_run(**options):
         return await red.kubectl("create", "--dry-run=server", "-f", "-", stdin=yamltext.dump(pods), **options)
 
-    assert (await dry_run()).stdout.count("created") == 5
+    assert (await dry_run()).stdout.count("created") == 6
     del pods[0]["spec"]["securityContext"]
     assert "violates PodSecurity" in (await dry_run(check=False)).stderr
 

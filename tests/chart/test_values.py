@@ -18,6 +18,9 @@ from tests.harness import ROOT, samples
         ({"namespaces": ["red"], "perNamespace": {"red": {"secrets": {"gateway": [""]}}}}, "/secrets/gateway/0"),
         ({"perNamespace": {"red": {}}}, "perNamespace.red is not one of namespaces"),
         ({"clusterWide": False}, "needs at least one of namespaces"),
+        ({"image": {"tag": 1.0}}, "put it in quotes"),
+        ({"redis": {"image": {"tag": 8.10}}}, "put it in quotes"),
+        ({"redis": {"secretsJob": True, "existingSecrets": True}}, "cannot go with"),
     ],
 )
 async def test_bad_values_are_refused_with_their_cause(values, cause):
@@ -39,9 +42,19 @@ async def test_the_default_image_is_of_this_version():
 
 
 async def test_what_looks_like_a_number_stays_text():
-    resources = await render({"namespaces": ["123", "no"], "image": {"tag": 20270104}})
+    resources = await render({"namespaces": ["123", "no"]}, "--set=image.tag=20270104,redis.image.tag=8.0")
     assert {one["metadata"].get("namespace") for one in resources} == {None, "platform", "123", "no"}
     assert container(resources, "toolcrib-gateway")["image"] == "toolcrib:20270104"
+    assert container(resources, "toolcrib-redis")["image"] == "redis:8.0"
+
+
+async def test_redis_has_a_fixed_user_except_on_openshift():
+    async def ids(values, *options):
+        (redis,) = find(await render({"redis": values}, *options), "StatefulSet")
+        return [*map(redis["spec"]["template"]["spec"]["securityContext"].get, ("runAsUser", "runAsGroup", "fsGroup"))]
+
+    assert await ids({"podSecurityContext": {"runAsGroup": 0}}) == [999, 0, 999]
+    assert await ids({}, "--api-versions=security.openshift.io/v1") == [None] * 3
 
 
 async def test_a_namespace_overrides_the_gateway_for_itself_alone():

@@ -1,11 +1,13 @@
+import base64
 import json
+import os
 import shutil
 
 import pytest
 import yaml
 
 from tests.harness import ROOT, answers, condition, run, samples
-from toolcrib.resources.kinds import POLICY, TOOL
+from toolcrib.resources.kinds import POLICY, SECRET, TOOL
 
 EXAMPLES = ROOT / "examples/gitops"
 REPOSITORY = EXAMPLES / "tools-repository"
@@ -101,21 +103,49 @@ async def test_the_chart_takes_the_helm_releases_values():
     assert "registry.example.com/toolcrib:" in text
 
 
-async def test_argo_renders_the_same_each_time_and_the_pages_commands_supply_the_rest(space, monkeypatch):
-    spec = example("argocd/applications.yaml")[0]["spec"]
-    chart = spec["source"]["helm"]["valuesObject"], spec["destination"]["namespace"], spec["source"]["path"]
-    text = await rendered(*chart)
-    assert text == await rendered(*chart)
-
+async def test_under_argo_a_team_is_added_by_one_change_of_values(space, tmp_path, monkeypatch):
+    """Plays Argo CD's part, and the kubelet's: renders with no cluster, applies the hooks, and runs their Job."""
+    source = example("argocd/applications.yaml")[0]["spec"]["source"]
+    system, second = f"{space.name}-system", f"{space.name}-second"
     monkeypatch.setenv("PATH", str(space.system.folder / "bin"), prepend=":")
     monkeypatch.setenv("KUBECONFIG", str(space.system.kubeconfig))
     monkeypatch.setenv("KUBECACHEDIR", str(space.system.folder / "data/kubectl"))
+    for name in (system, second):
+        await space.cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    config = json.loads(space.system.kubeconfig.read_text())
+    config["contexts"][0]["context"]["namespace"] = system
+
+    async def sync(*namespaces):
+        chart = source["helm"]["valuesObject"] | {"namespaces": namespaces}, system, source["path"]
+        text = await rendered(*chart)
+        assert text == await rendered(*chart)
+        hooks = [each for each in documents(text) if "helm.sh/hook" in each["metadata"].get("annotations", ())]
+        await run("kubectl", "apply", "--server-side", "-f-", stdin="".join(map(json.dumps, hooks)))
+        (job,) = (each for each in hooks if each["kind"] == "Job")
+        pod = job["spec"]["template"]["spec"]
+        config["users"][0]["user"]["as"] = f"system:serviceaccount:{system}:{pod['serviceAccountName']}"
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        command = *pod["containers"][0]["command"], *pod["containers"][0]["args"]
+        await run(*command, env=os.environ | {"KUBECONFIG": str(tmp_path / "kubeconfig")})
+        await run("kubectl", "delete", "--wait=false", "-f-", stdin=json.dumps(job))
+
+    async def secret(name, namespace):
+        data = (await space.cluster.get(SECRET, name, namespace))["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    await sync(space.name)
+    before = await secret("toolcrib-redis-users", system)
+    await sync(space.name, second)
+    passwords = await secret("toolcrib-redis-users", system)
+    assert before.items() < passwords.items() and len(set(passwords.values())) == 3
+    homes = {f"ns-{name}": ("toolcrib-redis", name) for name in (space.name, second)}
+    for user, home in (homes | {"operator": ("toolcrib-operator-redis", system)}).items():
+        assert await secret(*home) == {"url": f"redis://{user}:{passwords[user]}@toolcrib-redis.{system}.svc:6379"}
+
+
+async def test_the_pages_command_adds_the_health_checks_to_argo(space):
     await space.kubectl("create", "configmap", "argocd-cm", "--from-literal=kept=yes")
     (script,) = samples("docs/gitops.md", "sh")
-    script = script.replace("-n argocd", f"-n {space.name}").replace("{agents}", f"{{{space.name}}}")
-    await shell(script.replace("toolcrib-system", f"{space.name}-system"), cwd=ROOT)
+    await space.kubectl(*script.removeprefix("kubectl -n argocd").split(), cwd=ROOT)
     patched = json.loads((await space.kubectl("get", "configmap", "argocd-cm", "-ojson")).stdout)["data"]
     assert patched == {"kept": "yes"} | example("argocd/health.yaml")[0]["data"]
-    made = await shell(f"for n in {space.name} {space.name}-system; do kubectl -n $n get secrets -oname; done")
-    secrets = [line.removeprefix("secret/") for line in made.stdout.split()]
-    assert len(secrets) == 3 and all(name in text for name in secrets)

@@ -2,19 +2,23 @@
 # $PASSWORDS is a folder with a file for each user, $ACL is a file to write, and $LISTEN holds options.
 set -eu
 
+# A user who has no password is left out, so that the others still get their Redis.
 user() {
-  password=$(cat "$PASSWORDS/$1")
-  [ -n "$password" ] || { echo "the password of $1 is empty" >&2; exit 1; }
+  password=$(cat "$PASSWORDS/$1" 2>/dev/null) || true
+  [ -n "$password" ] || { echo "$1 cannot log in: the Secret toolcrib-redis-users has no password for it" >&2; return; }
   echo "user $1 on #$(printf %s "$password" | sha256sum | cut -d ' ' -f 1) $2"
 }
 
-commands='+ping +evalsha +script|load +multi +exec +time +get +set +expire +pexpire +lindex +lpush +ltrim'
-commands="$commands +hincrby +hmget +xadd +xtrim +xrange +xrevrange"
+# Only commands that name their keys. @scripting and @keyspace also hold some that act on the whole server.
+commands='+@string +@list +@hash +@sortedset +@stream -@dangerous +memory|usage'
+commands="$commands +del +unlink +exists +type +expire +pexpire +expireat +pexpireat +persist +ttl +pttl"
+commands="$commands +eval +evalsha +eval_ro +evalsha_ro +script|load +script|exists"
+commands="$commands +ping +select +time +multi +exec +discard +watch +unwatch"
 {
   # Nobody can log in as default, but Redis replays the transactions in its own log with that user's rights.
   echo 'user default off ~* +@all'
   echo 'user probe on nopass +ping'
-  user operator '%R~toolcrib:*:trial:* +ping +hmget'
+  user operator '%R~toolcrib:*:trial:* +ping +select +hmget'
   for namespace; do user "ns-$namespace" "~toolcrib:$namespace:* $commands"; done
 } >"$ACL"
 

@@ -19,8 +19,11 @@ metadata:
 {{/* Takes the root and an image. */}}
 {{- define "toolcrib.container" -}}
 {{- $image := index . 1 -}}
-{{- $tag := $image.tag | default (first .).Chart.AppVersion -}}
-image: {{ printf "%s:%s" $image.repository (include "toolcrib.text" $tag) | quote }}
+{{- /* By now 1.0 is the same number as 1, and 010 as 8. What --set gives is an int64, and exact. */ -}}
+{{- if kindIs "float64" $image.tag -}}
+{{- fail (printf "the tag of the image %s was read as a number: put it in quotes" $image.repository) -}}
+{{- end -}}
+image: {{ printf "%s:%v" $image.repository ($image.tag | default (first .).Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -119,7 +122,7 @@ subjects:
 {{- define "toolcrib.passwords" -}}
 {{- if not (hasKey .Values "passwords") }}
   {{- $passwords := dict }}
-  {{- if and .Values.redis.enabled (not .Values.redis.existingSecrets) }}
+  {{- if and .Values.redis.enabled (not .Values.redis.existingSecrets) (not .Values.redis.secretsJob) }}
     {{- $kept := (lookup "v1" "Secret" .Release.Namespace "toolcrib-redis-users").data | default dict }}
     {{- $users := list "operator" }}
     {{- range .Values.namespaces }}{{ $users = append $users (print "ns-" .) }}{{ end }}
@@ -131,12 +134,15 @@ subjects:
 {{- toJson .Values.passwords }}
 {{- end }}
 
+{{- define "toolcrib.redisAddress" -}}
+{{ .Values.redis.host | default (printf "toolcrib-redis.%s.svc" .Release.Namespace) }}:6379
+{{- end }}
+
 {{/* Takes the root and a user. Empty if the chart makes no passwords. */}}
 {{- define "toolcrib.redisUrl" -}}
 {{- $root := first . }}
 {{- $user := last . }}
-{{- $host := $root.Values.redis.host | default (printf "toolcrib-redis.%s.svc" $root.Release.Namespace) }}
 {{- with get (include "toolcrib.passwords" $root | fromJson) $user }}
-{{- printf "redis://%s:%s@%s:6379" $user (urlquery . | replace "+" "%20") $host }}
+{{- printf "redis://%s:%s@%s" $user (urlquery . | replace "+" "%20") (include "toolcrib.redisAddress" $root) }}
 {{- end }}
 {{- end }}

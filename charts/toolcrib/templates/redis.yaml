@@ -1,4 +1,10 @@
-{{- $redis := .Values.redis }}
+{{- $redis := deepCopy .Values.redis }}
+{{- /* Redis's image starts as root, so it needs a user. OpenShift picks one itself, and refuses any other. */}}
+{{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+{{- $user := dict "runAsUser" 999 "runAsGroup" 999 "fsGroup" 999 }}
+{{- range $key, $value := $redis.podSecurityContext }}{{ $_ := set $user $key $value }}{{ end }}
+{{- $_ := set $redis "podSecurityContext" $user }}
+{{- end }}
 {{- if $redis.enabled }}
 apiVersion: v1
 kind: Service

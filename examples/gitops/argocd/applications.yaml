@@ -11,12 +11,12 @@ spec:
       valuesObject:
         image: {repository: registry.example.com/toolcrib}
         namespaces: [agents]
-        # Argo CD renders without the cluster, so the chart would make new passwords each time.
-        redis: {existingSecrets: true}
+        # Argo CD renders without the cluster, so a hook makes Redis's passwords there.
+        redis: {secretsJob: true}
   destination: {server: "https://kubernetes.default.svc", namespace: toolcrib-system}
   syncPolicy:
     automated: {prune: true, selfHeal: true}
-    syncOptions: [ServerSideApply=true]
+    syncOptions: [ServerSideApply=true, CreateNamespace=true]
 ---
 apiVersion: argoproj.io/v1alpha1
 kind: Application
