@@ -21,6 +21,7 @@ from toolcrib_operator import metrics
 from toolcrib_operator.leader import Leader
 from toolcrib_operator.namespace import Namespace, age
 from toolcrib_operator.queue import Queue
+from toolcrib_operator.responses import ReadableResponse
 from toolcrib_operator.scope import Scope
 from toolcrib_operator.settings import Settings
 
@@ -125,7 +126,8 @@ class Controller:
 
         @kopf.on.login(registry=registry)
         async def login(**_: Any) -> kopf.AiohttpSession:
-            return kopf.AiohttpSession(server=self._cluster.server, aiohttp_session=self._cluster.new_session())
+            session = self._cluster.new_session(ReadableResponse)
+            return kopf.AiohttpSession(server=self._cluster.server, aiohttp_session=session)
 
         for kind in WATCHED:
 

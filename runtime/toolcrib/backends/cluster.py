@@ -1,4 +1,4 @@
-"""The Kubernetes API, as raw JSON. The `kubernetes` package supplies the credentials."""
+"""The Kubernetes API, as raw JSON."""
 
 import asyncio
 import contextlib
@@ -6,23 +6,24 @@ import importlib
 import math
 import os
 import random
-import ssl
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 import aiohttp
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from toolcrib.core.errors import ClusterError, ToolcribError
-from toolcrib.core.jsontext import Json
+from toolcrib.backends import nesting
+from toolcrib.backends.credentials import Credentials, Request
+from toolcrib.backends.throttle import Throttle
+from toolcrib.core.errors import ClusterError
+from toolcrib.core.jsontext import MAX_DEPTH, Json
 from toolcrib.resources.base import API_VERSION
 from toolcrib.resources.kinds import Kind
 
 WATCH_SECONDS = 30
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_PATIENCE_SECONDS = 10
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=5)
 
@@ -36,82 +37,56 @@ class Cluster:
         context: str | None = None,
         namespace: str | None = None,
     ) -> None:
-        self._kubeconfig = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+        files = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
         self._context = context
         self.namespace = namespace or ""
         self._username: str | None = None
-        self._loaded_at = -math.inf
+        self._credentials, self._throttle = Credentials(files), Throttle()
+        self._deep_write = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         # Importing it takes most of a second, which the host's event loop should not have to sit out.
         await asyncio.to_thread(importlib.import_module, "kubernetes.aio")
-        await self._load_credentials()
-        self.server: str = self._settings.host.rstrip("/")
+        await self._credentials.load(self._context)
+        self.namespace = self.namespace or self._credentials.context.namespace
+        self.server: str = self._credentials.context.server
         self._session = self.new_session()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+        await self._credentials.aclose()
 
-    async def _load_credentials(self) -> None:
-        from kubernetes.aio import client, config
-
-        settings = client.Configuration()
-        file = self._kubeconfig or os.path.expanduser("~/.kube/config")
-        try:
-            if not self._kubeconfig and not os.path.exists(file) and _POD_NAMESPACE.exists():
-                config.load_incluster_config(settings)
-                self.namespace = self.namespace or _POD_NAMESPACE.read_text().strip()
-            else:
-                loader = await config.load_kube_config(file, self._context, settings, persist_config=False)
-                self._context = loader.current_context["name"]  # `kubectl config use-context` must not move us.
-                self.namespace = self.namespace or loader.current_context["context"].get("namespace", "default")
-        except Exception as error:
-            cause = type(error).__name__ if "yaml" in type(error).__module__ else error  # YAML errors quote tokens.
-            raise ToolcribError(
-                f"cannot use the kubeconfig {file} ({cause}). Set KUBECONFIG, or run `toolcrib up`"
-            ) from None
-        self._settings, self._loaded_at = settings, time.monotonic()
-
-    def new_session(self) -> aiohttp.ClientSession:
-        """A session that keeps its own token fresh."""
-        settings = self._settings
-        tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As lenient as kubectl with the CAs of older clusters.
-        if settings.cert_file:
-            tls.load_cert_chain(settings.cert_file, settings.key_file)
-        if not settings.verify_ssl:
-            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    def new_session(
+        self, response_class: type[aiohttp.ClientResponse] = aiohttp.ClientResponse
+    ) -> aiohttp.ClientSession:
+        """A session that shares this client's credentials, and the pauses that it has been asked for."""
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0),
-            middlewares=[self._authenticate],
-            proxy=settings.proxy,
+            connector=aiohttp.TCPConnector(limit=0),
+            middlewares=[self._throttle.pace, self._credentials.authenticate],
+            request_class=Request,
+            response_class=response_class,
+            proxy=self._credentials.context.proxy,
             headers={"User-Agent": "toolcrib"},
             read_bufsize=2**21,
         )
 
-    async def _authenticate(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        if time.monotonic() - self._loaded_at > 60:
-            self._loaded_at = time.monotonic()
-            with contextlib.suppress(ToolcribError):  # The token in hand may still be good.
-                await self._load_credentials()
-        if token := self._settings.api_key.get("BearerToken"):
-            request.headers["Authorization"] = token.strip()
-        request.server_hostname = self._settings.tls_server_name
-        response = await send(request)
-        if response.status == 401:
-            self._loaded_at = -math.inf
-        return response
-
     @contextlib.asynccontextmanager
     async def _open(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Sends the request again after a 429, if the pause is short. A longer one is the caller's to sit out."""
+        url, give_up = self.server + path, time.monotonic() + _PATIENCE_SECONDS
         try:
-            async with self._session.request(method, self.server + path, **options) as response:
-                if response.status >= 400:
-                    raise _refusal(response.status, await response.read(), path)
-                yield response
+            while True:
+                if pause := self._throttle.seconds_left(method, url):
+                    if time.monotonic() + pause > give_up:
+                        raise ClusterError(429, f"the Kubernetes API is busy: try again in {math.ceil(pause)} s")
+                    await asyncio.sleep(pause)
+                async with self._session.request(method, url, **options) as response:
+                    if response.status < 400:
+                        yield response
+                        return
+                    if response.status != 429 or not self._throttle.seconds_left(method, url):
+                        raise _refusal(response.status, await response.read(), path)
         except (aiohttp.ClientError, OSError) as error:
             cause = str(error) or "no answer in time"
             raise ClusterError(0, f"cannot reach the Kubernetes API at {self.server}: {cause}") from None
@@ -128,6 +103,8 @@ class Cluster:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else to_json(body)
+        if method == "PUT" and data and nesting.CUT in data:  # It would overwrite the part that was never read.
+            raise ClusterError(422, f"the object's nesting is deeper than the limit of {MAX_DEPTH}")
         async with self._open(method, path, data=data, headers=headers, params=query, timeout=_TIMEOUT) as reply:
             return _decoded(await reply.read())
 
@@ -147,9 +124,16 @@ class Cluster:
         return await self.request("PUT", self._path(kind, body["metadata"]["name"], namespace) + part, body)
 
     async def replace_status(self, kind: Kind, resource: Json, status: Json) -> Json:
-        """Fails with 409 if the resource has changed since it was read."""
-        body = kind.new(resource["metadata"], spec=resource["spec"], status=status)
-        return await self.replace(kind, body, resource["metadata"]["namespace"], "/status")
+        """Fails with 409 if the resource has changed since it was read. The spec is not sent, and stays as it is."""
+        body = kind.new(resource["metadata"], status=status)
+        if nesting.CUT not in to_json(resource["spec"]):
+            return await self.replace(kind, body, resource["metadata"]["namespace"], "/status")
+        # The API server can take many seconds to store a very deep object. A few of those would keep all of the
+        # operator's workers waiting, so only one is written at a time, and the others are told to come back.
+        if self._deep_write.locked():
+            raise ClusterError(429, "the status of another object that is nested too deeply is being written")
+        async with self._deep_write:
+            return await self.replace(kind, body, resource["metadata"]["namespace"], "/status")
 
     async def patch(self, kind: Kind, name: str, change: Json, namespace: str | None = None) -> Json:
         return await self.request("PATCH", self._path(kind, name, namespace), change)
@@ -216,7 +200,7 @@ def slim(resource: Json) -> Json:
 
 def _decoded(body: bytes) -> Json:
     try:
-        return dict(from_json(body))
+        return dict(nesting.parse(body))
     except (TypeError, ValueError):
         raise ClusterError(0, "the Kubernetes API's answer was cut short, or was not JSON") from None
 
