@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FOR ?= 10m
+LOWEST ?= .venv/lowest
+CORE_TESTS ?= --ignore=tests/integrations
+FRAMEWORK_TESTS ?= tests/integrations
 
-.PHONY: run test e2e check generate bench pin
+.PHONY: run test soak lowest e2e check generate bench pin
 
 # The whole system on loopback, with the quickstart's tools. Ctrl-C stops it.
 run: .venv/installed
@@ -9,6 +13,21 @@ run: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest
+
+# The model-based test, for as long as FOR says.
+soak: .venv/installed
+	TOOLCRIB_SOAK=$(FOR) $(BIN)/pytest --timeout=0 -s tests/model
+
+# The tests, on the lowest versions that pyproject.toml allows. The frameworks need newer versions of some of
+# those libraries, so they are installed only after the rest has been tested.
+lowest: .venv/installed
+	$(BIN)/uv venv -q --clear -p $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install -q -p $(LOWEST) --resolution lowest-direct -r pyproject.toml -e .
+	$(BIN)/uv pip freeze -q -p $(LOWEST) --exclude-editable >$(LOWEST)/versions.txt
+	$(BIN)/uv pip install -q -p $(LOWEST) -c $(LOWEST)/versions.txt --group dev
+	$(LOWEST)/bin/pytest $(CORE_TESTS)
+	$(BIN)/uv pip install -q -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --all-extras
+	$(LOWEST)/bin/pytest $(FRAMEWORK_TESTS)
 
 # The chart on real pods: on kind, or on the cluster in TOOLCRIB_E2E_KUBECONFIG. See docs/install.md.
 e2e: .venv/installed

@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [check, test, e2e]
+        target: [check, test, lowest, e2e]
     steps:
       - uses: actions/checkout@v4
         with:

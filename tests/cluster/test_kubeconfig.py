@@ -226,6 +226,14 @@ async def test_a_renewed_certificate_reaches_sessions_that_are_open(api, skip, s
         assert await names() == {"new"}
 
 
+async def test_a_token_that_cannot_be_renewed_gets_the_servers_refusal_and_is_sent_once(api):
+    api.refused.add("t")
+    async with Cluster(api.configure({"token": "t"})) as cluster:
+        with pytest.raises(ClusterError, match="answered 401"):
+            await cluster.request("GET", "/")
+    assert len(api.times) == 1
+
+
 async def test_credentials_that_are_meant_for_another_server_are_not_sent_to_this_one(api, skip):
     async with Cluster(api.configure({"token": "here"})) as cluster:
         api.url += "/elsewhere"

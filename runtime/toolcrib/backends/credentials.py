@@ -138,7 +138,9 @@ class Credentials:
 def _ssl_context(tls: kubeconfig.Tls) -> SSLContext:
     try:
         context = ssl.create_default_context(cadata=tls.authority.decode("ascii", "ignore") or None)
-        if tls.certificate:
+        if tls.files:
+            context.load_cert_chain(*tls.files)
+        elif tls.certificate:
             with tempfile.NamedTemporaryFile() as file:  # `ssl` takes a key from nothing but a file.
                 file.write(tls.certificate)
                 file.flush()

@@ -24,6 +24,8 @@ class Tls(NamedTuple):
     authority: bytes
     certificate: bytes
     """The client's certificate, followed by its key."""
+    files: tuple[str, str | None] | None = None
+    """Where those two are, unless a plugin issued them."""
 
 
 class Plugin(NamedTuple):
@@ -95,7 +97,8 @@ async def _from_files(files: str, name: str | None) -> Context:
 
 
 def _context(name: str | None, namespace: str, loaded: Any) -> Context:
-    tls = Tls(loaded.verify_ssl, _contents(loaded.ssl_ca_cert), _contents(loaded.cert_file, loaded.key_file))
+    files = (loaded.cert_file, loaded.key_file) if loaded.cert_file else None
+    tls = Tls(loaded.verify_ssl, _contents(loaded.ssl_ca_cert), _contents(*files or ()), files)
     authorization = loaded.api_key.get("BearerToken", "").strip() or None
     return Context(name, namespace, loaded.host.rstrip("/"), loaded.tls_server_name, loaded.proxy, tls, authorization)
 
