@@ -9,16 +9,17 @@ user() {
   echo "user $1 on #$(printf %s "$password" | sha256sum | cut -d ' ' -f 1) $2"
 }
 
-# Only commands that name their keys. @scripting and @keyspace also hold some that act on the whole server.
+# @scripting and @keyspace are not given whole, since some of their commands act on everyone's keys or scripts.
 commands='+@string +@list +@hash +@sortedset +@stream -@dangerous +memory|usage'
 commands="$commands +del +unlink +exists +type +expire +pexpire +expireat +pexpireat +persist +ttl +pttl"
 commands="$commands +eval +evalsha +eval_ro +evalsha_ro +script|load +script|exists"
-commands="$commands +ping +select +time +multi +exec +discard +watch +unwatch"
+commands="$commands +ping +select +info +time +multi +exec +discard +watch +unwatch"
 {
   # Nobody can log in as default, but Redis replays the transactions in its own log with that user's rights.
   echo 'user default off ~* +@all'
   echo 'user probe on nopass +ping'
-  user operator '%R~toolcrib:*:trial:* +ping +select +hmget'
+  # The operator can measure and trim audit streams, but not read or add to them.
+  user operator '%R~toolcrib:*:trial:* +ping +select +hmget +info +scan (~toolcrib:*:audit +xlen +xtrim +memory|usage)'
   for namespace; do user "ns-$namespace" "~toolcrib:$namespace:* $commands"; done
 } >"$ACL"
 
