@@ -32,6 +32,12 @@ WITH_PIN = {
 }
 
 
+def signing_key(key, algorithm):
+    """In the one form that the lowest and the newest PyJWT both take."""
+    method = jwt.get_algorithm_by_name(algorithm)
+    return jwt.PyJWK(method.to_jwk(method.prepare_key(key), True), algorithm)
+
+
 class Issuer:
     def __init__(self, upstream):
         self.url, self.requests, self.serial = upstream.url, upstream.requests, 0
@@ -50,7 +56,7 @@ class Issuer:
         claims = {"iss": self.url, "aud": "tools", "sub": sub, "groups": ["staff"], "exp": time.time() + 600} | claims
         claims = {name: value for name, value in claims.items() if value is not None}
         key = self.key if key is None else key
-        return jwt.encode(claims, (key or None) and jwt.Key.load(key, algorithm), algorithm, {"kid": str(self.serial)})
+        return jwt.encode(claims, (key or None) and signing_key(key, algorithm), algorithm, {"kid": str(self.serial)})
 
     def check(self, **options):
         return {self.url: People(Provider(self.url, "tools", "staff", **{"user_prefix": "-"} | options)).check}

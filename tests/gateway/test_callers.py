@@ -8,7 +8,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.gateway.rig import account, next_event
+from tests.gateway.rig import account, next_event, signing_key
 from tests.harness import Space, names, policy, tool, until
 from toolcrib.backends.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
@@ -46,7 +46,7 @@ async def test_a_missing_or_misdirected_token_and_an_account_with_no_role_are_re
 async def test_an_expired_service_account_token_is_refused_even_if_it_was_just_accepted(space, gateway):
     claims = jwt.decode(await account(space), options={"verify_signature": False})
     key = (space.system.folder / "data/accounts.key").read_text()  # The API server issues none under ten minutes.
-    token = jwt.encode(claims | {"exp": int(time.time()) + 3}, jwt.Key.load(key, "ES256"), "ES256")
+    token = jwt.encode(claims | {"exp": int(time.time()) + 3}, signing_key(key, "ES256"), "ES256")
     async with gateway.open(token, "/v1/events") as stream:
         assert await next_event(stream, "tools") == {}
         assert await next_event(stream, "tools") is None

@@ -2,6 +2,7 @@ import jsonschema
 
 from tests.gateway.rig import WITH_PIN, account, next_event
 from tests.harness import names, tool, until
+from toolcrib.resources.kinds import APPROVAL
 
 
 async def offered(space, gateway, *tools):
@@ -24,6 +25,20 @@ async def test_an_approval_is_followed_on_the_stream_and_resumed_on_another_repl
         assert (await next_event(stream, "approval"))["phase"] == "Approved"
     assert (await two.post(token, f"approvals/{name}/resume", arguments=arguments))["value"] == arguments
     assert (await one.post(token, f"approvals/{name}/resume", arguments=arguments))["reason"] == "already_ran"
+
+
+async def test_an_approval_whose_arguments_are_too_deep_hides_no_other(space, gateway):
+    token = await account(space)
+    await offered(space, gateway, tool("pay", approval={}))
+    async with gateway.open(token, "/v1/events") as stream:
+        good = await space.cluster.get(APPROVAL, (await gateway.post(token, "calls", name="pay"))["approval"])
+        await next_event(stream, "approval")
+        spec = good["spec"] | {"requester": "admin", "arguments": "[" * 3000 + "]" * 3000}
+        copy = APPROVAL.new({"name": "deep", "labels": good["metadata"]["labels"]}, spec=spec)
+        await space.cluster.create(APPROVAL, copy)
+        await space.approvers("carol")
+        await space.decide(good["metadata"]["name"], "carol")
+        assert (await next_event(stream, "approval"))["phase"] == "Approved"
 
 
 async def test_another_callers_approval_is_neither_shown_nor_usable(space, gateway, issuer):

@@ -36,7 +36,11 @@ def approvals_of(box: Toolbox, caller: Caller) -> Iterator[Json]:
         about |= {"message": status.get("message", ""), "arguments": jsontext.parse(spec["arguments"])}
         return about | {field: spec[field] for field in ("by", "why", "expiresAt")}
 
-    return map(summary, box.desk.all_of(caller))
+    for approval in box.desk.all_of(caller):
+        try:
+            yield summary(approval)
+        except ValueError:  # Its arguments cannot be read, so no Toolbox made it.
+            continue
 
 
 class Streams:
