@@ -9,7 +9,7 @@ from agents.tool_context import ToolContext
 
 from benchmarks.rig import Row, fill, guard, interleaved
 from toolcrib import Caller
-from toolcrib.backends.fleet import Fleet
+from toolcrib.clients.redis import Fleet
 
 SMALL = json.dumps({"query": "red shoes", "limit": 10, "exact": True, "tags": ["sale", "new"]})
 LARGE = json.dumps({"query": "red shoes", "limit": 10, "exact": True, "tags": [f"tag {n:08}" for n in range(65_000)]})

@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright
 
 from benchmarks.rig import Row, definition, fill, interleaved
 from tests.harness import ROOT, answers, inline, policy, tool, toolcrib
-from tests.people.people import ui
+from tests.admin.people import ui
 from toolcrib import Caller
 from toolcrib.resources import yamltext
 

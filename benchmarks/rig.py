@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness import Space, System, condition, corpus_tools, policy, tool, until
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.resources.kinds import TOOL
 from toolcrib.state.compile import compile_tool
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from toolcrib import install
+from toolcrib.admin import install
 from toolcrib.core.jsontext import Json
-from toolcrib.install.crds import definitions
+from toolcrib.admin.install.crds import definitions
 from toolcrib.resources import yamltext
 
 ROOT = Path(__file__).parent.parent

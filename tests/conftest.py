@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from tests.harness import Space, System, with_echo
 from toolcrib import Toolbox
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.resources import yamltext
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)

@@ -17,9 +17,9 @@ import pytest
 
 from tests.relay import Relay
 from toolcrib import Toolbox
-from toolcrib.local.home import AGENT
-from toolcrib.local.processes import alive as alive
-from toolcrib.local.system import LocalSystem, binding
+from toolcrib.admin.local.home import AGENT
+from toolcrib.admin.local.processes import alive as alive
+from toolcrib.admin.local.system import LocalSystem, binding
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, SERVER, TOOL
 from toolcrib.state.compile import compile_tool

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.harness import run
 from toolcrib.core import jsontext
-from toolcrib.local import programs
+from toolcrib.admin.local import programs
 
 MAJOR = 20
 

@@ -10,13 +10,13 @@ import sys
 
 import uvloop
 
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
-from toolcrib_operator import metrics
-from toolcrib_operator.controller import Controller
-from toolcrib_operator.leader import Leader
-from toolcrib_operator.settings import Settings
+from toolcrib_operator.runtime import metrics
+from toolcrib_operator.runtime.controller import Controller
+from toolcrib_operator.runtime.leader import Leader
+from toolcrib_operator.runtime.settings import Settings
 
 
 async def run(settings: Settings) -> bool:

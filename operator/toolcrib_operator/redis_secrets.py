@@ -6,7 +6,7 @@ import secrets
 import sys
 from urllib.parse import quote
 
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import SECRET

@@ -8,9 +8,9 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import Result
 
 if TYPE_CHECKING:
-    from toolcrib.blocking import BlockingToolbox
-    from toolcrib.formats.messages import Batch
-    from toolcrib.toolbox import Toolbox
+    from toolcrib.toolbox.blocking import BlockingToolbox
+    from toolcrib.toolbox.batches import Batch
+    from toolcrib.toolbox.toolbox import Toolbox
 
 __all__ = ["Batch", "BlockingToolbox", "Caller", "Result", "Toolbox", "ToolcribError"]
 _LAZY = {"Batch": "formats.messages", "BlockingToolbox": "blocking", "Toolbox": "toolbox"}

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.harness import with_echo
 from toolcrib import Toolbox
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 
 
 @contextlib.asynccontextmanager

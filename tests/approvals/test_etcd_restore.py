@@ -6,7 +6,7 @@ import shutil
 import signal
 
 from tests.harness import Space, System, answers, tool, until
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 
 
 async def test_a_used_approval_does_not_run_again_after_etcd_is_restored(tmp_path):

@@ -5,7 +5,7 @@ import json
 import yaml
 
 from tests.harness import ROOT, run
-from toolcrib.local import programs
+from toolcrib.admin.local import programs
 
 CHART = ROOT / "charts/toolcrib"
 EVERYTHING = {

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 
 from tests.chart.chart import CHART, find, render
 from tests.harness import ROOT, run, tool
-from toolcrib.records import metrics
+from toolcrib.toolbox.telemetry import metrics
 
 RULES = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())

@@ -12,9 +12,9 @@ from redis.exceptions import NoPermissionError
 
 from tests.chart.chart import container, find, render
 from tests.harness import until
-from toolcrib.backends.fleet import Counted, Fleet, Window
+from toolcrib.clients.redis import Counted, Fleet, Window
 from toolcrib.core.errors import FleetError
-from toolcrib.local import programs
+from toolcrib.admin.local import programs
 
 
 class Bundled:

@@ -9,7 +9,7 @@ import yaml
 
 from tests.chart.chart import CHART, EVERYTHING, container, find, helm, render
 from tests.harness import ROOT, Space, System, answers, policy, run, samples, tool, until
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import APPROVAL
 

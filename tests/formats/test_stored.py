@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toolcrib.approvals.tally import ballots
 from toolcrib.resources.approval import ToolCallApprovalSpec
-from toolcrib.rules.policy import Policy
+from toolcrib.policy.policy import Policy
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool
 from toolcrib.state.format import decode_policies, decode_tool, encode_tool

@@ -10,9 +10,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.gateway.rig import account, next_event, signing_key
 from tests.harness import Space, names, policy, tool, until
-from toolcrib.backends.cluster import Cluster
+from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
-from toolcrib.gateway import identity, oidc, streams
+from toolcrib.gateway.auth import identity
+from toolcrib.gateway.auth import oidc
+from toolcrib.gateway import streams
 
 
 @pytest.fixture

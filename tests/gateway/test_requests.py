@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from tests.calls.test_shares import BULKY, gated, held, slow
+from tests.toolbox.test_shares import BULKY, gated, held, slow
 from tests.gateway.rig import LEGACY, MODERN, next_event
 from tests.gateway.test_direct import request
 from tests.harness import tool, until

@@ -8,7 +8,7 @@ from mcp_types import ToolListChangedNotification
 
 from tests.gateway.rig import LEGACY, MODERN, account
 from tests.harness import names, until
-from tests.servers.upstreams import mcp_servers as mcp_servers
+from tests.upstreams.servers import mcp_servers as mcp_servers
 from toolcrib.resources.kinds import SERVER
 
 BLOCKS = [

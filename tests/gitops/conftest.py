@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from toolcrib.local.programs import installed
+from toolcrib.admin.local.programs import installed
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.harness import ANY_OBJECT, ROOT, condition, policy, run, tool, until
-from tests.servers.upstreams import mcp_servers  # noqa: F401
+from tests.upstreams.servers import mcp_servers  # noqa: F401
 from toolcrib import Caller
 from toolcrib.resources.approval import Phase
 from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL

@@ -11,7 +11,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
 from toolcrib.resources.tool import Face
-from toolcrib.rules.policy import BoundRule, Policy
+from toolcrib.policy.policy import BoundRule, Policy
 from toolcrib.schemas.arguments import read
 from toolcrib.state.format import ToolState, decode_tool
 

@@ -10,8 +10,8 @@ from typing import Protocol
 from toolcrib.approvals import quota
 from toolcrib.approvals.revocation import asked_version
 from toolcrib.approvals.tally import phase_of
-from toolcrib.backends.cluster import Cluster, slim
-from toolcrib.backends.mirror import Change, Mirror, version_of
+from toolcrib.clients.kubernetes.cluster import Cluster, slim
+from toolcrib.clients.kubernetes.informer import Change, Mirror, version_of
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
@@ -20,7 +20,7 @@ from toolcrib.core.result import unavailable
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL
 from toolcrib.resources.base import DIGEST_KEY, STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, labels_of
-from toolcrib.rules.policy import Policy
+from toolcrib.policy.policy import Policy
 from toolcrib.state.format import policy_record
 
 GUARD = "toolcrib-approvals"

@@ -77,26 +77,26 @@ async def approvals(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the calls that wait for a decision, oldest first."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import approvals
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.approvals import review
     from toolcrib.resources import yamltext
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
-        one = await approvals.find(cluster, name) if name else None
+        one = await review.find(cluster, name) if name else None
         if watch:
             header, only = True, one["metadata"]["name"] if one else None
-            async for batch in approvals.watch(cluster, only, everything=everything):
+            async for batch in review.watch(cluster, only, everything=everything):
                 if form == "table":
-                    output.table([_row(approvals.summary(each)) for each in batch], COLUMNS, header=header)
+                    output.table([_row(review.summary(each)) for each in batch], COLUMNS, header=header)
                     header = False
                 else:
                     for each in batch:
                         text = json.dumps(each) if form == "json" else "---\n" + yamltext.dump([each]).rstrip("\n")
                         print(text, flush=True)
         elif one:
-            _show(approvals.details(one)) if form == "table" else output.data(one, form)
-        elif (found := await approvals.listed(cluster, everything=everything)) and form == "table":
-            output.table([_row(approvals.summary(each)) for each in found], COLUMNS)
+            _show(review.details(one)) if form == "table" else output.data(one, form)
+        elif (found := await review.listed(cluster, everything=everything)) and form == "table":
+            output.table([_row(review.summary(each)) for each in found], COLUMNS)
         elif form == "table":
             output.say(f"No {'' if everything else 'open '}approvals in {cluster.namespace}.")
         else:
@@ -130,8 +130,8 @@ def approve(
     """Show a call, and approve it under your own user name. A decision is final."""
     import uvloop
 
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import approvals
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.approvals import review
 
     def ask(operation: Callable[..., Awaitable[T]], *given: Any) -> T:
         """No event loop runs while a person types, so that Ctrl-C works at once."""
@@ -144,32 +144,32 @@ def approve(
 
     if edit and arguments is not None:
         raise BadParameter("give --arguments or --edit, not both")
-    approval = ask(approvals.find, name)
-    call = approvals.details(approval)
+    approval = ask(review.find, name)
+    call = review.details(approval)
     _show(call)
-    approvals.check_open(approval)
+    review.check_open(approval)
     if not yes and not sys.stdin.isatty():
         raise ToolcribError("there is no terminal to ask on. To approve the call above, add --yes")
     if edit:
-        arguments = _edited(call["arguments"], lambda text: ask(approvals.checked_edit, approval, text))
+        arguments = _edited(call["arguments"], lambda text: ask(review.checked_edit, approval, text))
     elif arguments is not None:
-        arguments = ask(approvals.checked_edit, approval, arguments)
+        arguments = ask(review.checked_edit, approval, arguments)
     if arguments:
-        _show_arguments("Your edit", approvals.indented(arguments))
+        _show_arguments("Your edit", review.indented(arguments))
     if not yes:
         typer.confirm("Approve your edit?" if arguments else "Approve the call as it was made?", abort=True)
-    _report(ask(approvals.decide, name, call["uid"], "Approve", reason, arguments))
+    _report(ask(review.decide, name, call["uid"], "Approve", reason, arguments))
 
 
 async def deny(
     name: Name, reason: Reason = "", namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
 ) -> None:
     """Deny a call. One denial ends it."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import approvals
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.approvals import review
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
-        _report(await approvals.decide(cluster, name, None, "Deny", reason))
+        _report(await review.decide(cluster, name, None, "Deny", reason))
 
 
 def _report(approval: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from toolcrib.core.masking import printable
 from toolcrib.core.result import Status
 
 if TYPE_CHECKING:
-    from toolcrib.operations.audit import Entry
+    from toolcrib.admin.audit import Entry
 
 COLUMNS = ("time", "tool", "status", "reason", "took", "agent", "user", "tenant", "rule", "approvers")
 
@@ -53,8 +53,8 @@ async def audit(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print recent calls, oldest first, from the Redis at $TOOLCRIB_REDIS_URL."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import audit
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import audit
 
     wanted = audit.Filter(tool, user, agent, tenant, status, audit.moment(since) if since else 0)
     async with audit.connected() as fleet:

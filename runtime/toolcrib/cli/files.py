@@ -16,7 +16,7 @@ def lint(
     import json
     import sys
 
-    from toolcrib.operations.lint import lint
+    from toolcrib.admin.lint import lint
 
     gc.disable()  # All that is read stays in use to the end, so collecting would only scan it again and again.
     report = lint(paths)
@@ -39,7 +39,7 @@ def export(
     import json
     import sys
 
-    from toolcrib.operations.export import export
+    from toolcrib.admin.export import export
     from toolcrib.resources import yamltext
 
     with contextlib.redirect_stdout(sys.stderr):  # A module may print while it is imported.

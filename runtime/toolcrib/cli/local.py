@@ -16,7 +16,7 @@ def up(
     """Run the whole system on loopback, with no Docker."""
     import asyncio
 
-    from toolcrib.local import supervisor
+    from toolcrib.admin.local import supervisor
 
     if detach:
         supervisor.detach(folder, files or [])
@@ -26,6 +26,6 @@ def up(
 
 def down(folder: Folder = Path(".toolcrib")) -> None:
     """Stop what `up` started. Its data stays."""
-    from toolcrib.local import supervisor
+    from toolcrib.admin.local import supervisor
 
     print("Stopped." if supervisor.stop(folder) else f"Nothing is running from {folder}.")

@@ -9,7 +9,7 @@ from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output, Print
 from toolcrib.core.errors import ToolcribError
 
 if TYPE_CHECKING:
-    from toolcrib.backends.cluster import Cluster
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
 Tool = Annotated[str, Argument(help="A Tool, by its own name or the one that models call.")]
 Force = Annotated[bool, Option("--force", help="Change the Tool even though a Git sync will undo it.")]
@@ -24,8 +24,9 @@ async def history(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List a Tool's revisions, newest first."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import revisions, tools
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import revisions
+    from toolcrib.admin import tools
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         known = await revisions.revisions(cluster, await tools.find_tool(cluster, name))
@@ -44,8 +45,10 @@ async def diff(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show what changed in a Tool, or at a ToolServer's upstream."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import revisions, servers, tools
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import revisions
+    from toolcrib.admin import servers
+    from toolcrib.admin import tools
     from toolcrib.resources.kinds import SERVER, TOOL
     from toolcrib.state.history import written
 
@@ -61,7 +64,7 @@ async def diff(
 
 
 async def _change(cluster: "Cluster", tool: Any, changed: Any, done: str, *, only_print: bool, force: bool) -> None:
-    from toolcrib.operations import revisions
+    from toolcrib.admin import revisions
 
     manager = revisions.manager(tool)
     if only_print or (manager and not force):
@@ -82,8 +85,9 @@ async def promote(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Give a Tool's canary to everyone."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import revisions, tools
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import revisions
+    from toolcrib.admin import tools
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         tool = await tools.find_tool(cluster, name)
@@ -102,8 +106,9 @@ async def rollback(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Give everyone an earlier revision of a Tool. No restriction is lifted."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import revisions, tools
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import revisions
+    from toolcrib.admin import tools
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         tool = await tools.find_tool(cluster, name)

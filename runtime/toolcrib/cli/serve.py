@@ -54,14 +54,14 @@ async def serve(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Serve a namespace's tools over MCP and REST."""
-    from toolcrib.backends.cluster import Cluster
+    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.gateway import serving
-    from toolcrib.gateway.accounts import Accounts, default_audience
+    from toolcrib.gateway.auth.accounts import Accounts, default_audience
     from toolcrib.gateway.app import Gateway
-    from toolcrib.gateway.identity import Identities
-    from toolcrib.gateway.oidc import People, Provider
+    from toolcrib.gateway.auth.identity import Identities
+    from toolcrib.gateway.auth.oidc import People, Provider
     from toolcrib.resources.base import duration
-    from toolcrib.toolbox import Toolbox
+    from toolcrib.toolbox.toolbox import Toolbox
 
     caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
     wait, grace = duration(approval_wait), duration(drain)

@@ -9,7 +9,7 @@ from toolcrib.cli.options import Context, Kubeconfig, Namespace
 from toolcrib.core.errors import ToolcribError
 
 if TYPE_CHECKING:
-    from toolcrib.operations.stops import Target
+    from toolcrib.admin.stops import Target
 
 Tool = Annotated[str | None, Argument(help="A Tool, by its own name or the one that models call.")]
 Group = Annotated[str | None, Option(help="A whole group of tools.")]
@@ -17,7 +17,7 @@ Everything = Annotated[bool, Option("--all", help="Every tool in the namespace."
 
 
 def _target(tool: str | None, group: str | None, everything: bool) -> "Target":
-    from toolcrib.operations.stops import Target
+    from toolcrib.admin.stops import Target
 
     if sum(map(bool, (tool, group, everything))) != 1:
         raise BadParameter("give exactly one of a tool, --group and --all")
@@ -35,8 +35,9 @@ async def disable(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """The emergency stop. It ends waiting approvals, works with the operator down, and a Git sync cannot undo it."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import propagation, stops
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import propagation
+    from toolcrib.admin import stops
     from toolcrib.resources.base import duration
 
     target, seconds = _target(tool, group, everything), duration(timeout)
@@ -58,8 +59,8 @@ async def enable(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Lift the stop that `disable` made with the same arguments."""
-    from toolcrib.backends.cluster import Cluster
-    from toolcrib.operations import stops
+    from toolcrib.clients.kubernetes.cluster import Cluster
+    from toolcrib.admin import stops
 
     target = _target(tool, group, everything)
     async with Cluster(kubeconfig, context, namespace) as cluster:

@@ -14,7 +14,7 @@ from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output
 from toolcrib.core.caller import Caller
 
 if TYPE_CHECKING:
-    from toolcrib.toolbox import Toolbox
+    from toolcrib.toolbox.toolbox import Toolbox
 
 Name = Annotated[str, Argument(help="The name that models call.")]
 Arguments = Annotated[str, Argument(help="A JSON object, or - to read one from standard input.")]
@@ -32,7 +32,7 @@ Provider = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock
 async def _toolbox(
     files: list[Path] | None, namespace: str | None, context: str | None, kubeconfig: Path | None
 ) -> "AsyncIterator[Toolbox]":
-    from toolcrib.toolbox import Toolbox
+    from toolcrib.toolbox.toolbox import Toolbox
 
     cluster = Toolbox.connect(namespace, None, kubeconfig, context=context, patience=0, report=False)
     async with Toolbox.from_files(*files) if files else cluster as box:
@@ -62,7 +62,7 @@ async def list_(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the tools that a caller is offered."""
-    from toolcrib.operations.explain import look_only, overview
+    from toolcrib.admin.explain import look_only, overview
 
     caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
     async with _toolbox(files, namespace, context, kubeconfig) as box:
@@ -123,7 +123,7 @@ async def explain(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show which rule decides a call, without running it."""
-    from toolcrib.operations import explain
+    from toolcrib.admin import explain
 
     caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
     async with _toolbox(files, namespace, context, kubeconfig) as box:

@@ -8,7 +8,7 @@ from yarl import URL
 
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.executors.outbound import Outbound, doubt_about, read_capped
+from toolcrib.clients.http import Outbound, doubt_about, read_capped
 from toolcrib.resources.base import Model
 
 MAX_RESPONSE_BYTES = 8 * 1024 * 1024

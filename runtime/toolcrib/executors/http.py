@@ -4,12 +4,12 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from toolcrib.backends.secrets import Secrets
+from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import tracing
 from toolcrib.core.result import Halt
 from toolcrib.executors import bodies, request
 from toolcrib.executors.base import Job
-from toolcrib.executors.outbound import Outbound, header_values, read_capped
+from toolcrib.clients.http import Outbound, header_values, read_capped
 from toolcrib.state.format import Release
 
 

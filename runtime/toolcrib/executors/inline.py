@@ -8,18 +8,18 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from toolcrib.backends.secrets import Secrets
+from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.masking import printable, scrub
 from toolcrib.core.result import Halt, failed, outcome_unknown
 from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.executors.fetch import fetch
-from toolcrib.executors.outbound import Outbound
+from toolcrib.clients.http import Outbound
 from toolcrib.resources.base import amount, seconds
-from toolcrib.sandbox.inside import confine
-from toolcrib.sandbox.loader import Key, Loader
-from toolcrib.sandbox.worker import Worker
+from toolcrib.executors.sandbox.inside import confine
+from toolcrib.executors.sandbox.loader import Key, Loader
+from toolcrib.executors.sandbox.worker import Worker
 from toolcrib.state.format import Release
 
 UNCONFINED = "TOOLCRIB_RUN_INLINE_TOOLS_UNCONFINED"

@@ -2,13 +2,13 @@
 
 import functools
 
-from toolcrib.backends.secrets import Secrets
+from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.executors.base import Content, Job, Probe
-from toolcrib.executors.mcp_client import McpClient
+from toolcrib.clients.mcp.client import McpClient
 from toolcrib.executors.mcp_content import content_of
-from toolcrib.executors.outbound import Outbound, header_values
+from toolcrib.clients.http import Outbound, header_values
 from toolcrib.resources.http import Endpoint
 from toolcrib.state.format import Release
 

@@ -12,12 +12,12 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from toolcrib.core.errors import ClusterError
-from toolcrib.gateway.identity import Identities, Identity, Refusal
-from toolcrib.gateway.mcp_http import McpHttp
+from toolcrib.gateway.auth.identity import Identities, Identity, Refusal
+from toolcrib.gateway.mcp.http import McpHttp
 from toolcrib.gateway.rest import SESSION, Rest, json_response
 from toolcrib.gateway.streams import Streams
-from toolcrib.gateway.visit import KEY, Visit
-from toolcrib.toolbox import Toolbox
+from toolcrib.gateway.request import KEY, Visit
+from toolcrib.toolbox.toolbox import Toolbox
 
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _SESSION = re.compile(r"[!-~]{1,128}")

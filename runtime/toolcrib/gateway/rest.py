@@ -14,14 +14,14 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ClusterError, ToolcribError, dotted
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result, Status
-from toolcrib.formats.providers import Format
+from toolcrib.toolbox.lists.providers import Format
 from toolcrib.gateway import streams
-from toolcrib.gateway.identity import Identity, Refusal
-from toolcrib.gateway.mcp_calls import traced
-from toolcrib.gateway.mcp_server import VERSION
-from toolcrib.gateway.visit import Visit
+from toolcrib.gateway.auth.identity import Identity, Refusal
+from toolcrib.gateway.mcp.calls import traced
+from toolcrib.gateway.mcp.server import VERSION
+from toolcrib.gateway.request import Visit
 from toolcrib.resources.approval import Phase
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 SESSION = "toolcrib-session"
 Arguments = Annotated[Json | str | None, Field(description="An object, or the JSON text that the model wrote.")]

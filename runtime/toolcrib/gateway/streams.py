@@ -8,13 +8,13 @@ from collections.abc import AsyncGenerator, Iterator
 
 from starlette.responses import StreamingResponse
 
-from toolcrib.approvals.desk import label_of
+from toolcrib.approvals.service import label_of
 from toolcrib.approvals.tally import standing
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.gateway.identity import Identity, Refusal
-from toolcrib.toolbox import Toolbox
+from toolcrib.gateway.auth.identity import Identity, Refusal
+from toolcrib.toolbox.toolbox import Toolbox
 
 BEAT_SECONDS = 15.0
 BEAT = ": ping\n\n"

@@ -25,12 +25,12 @@ from agentscope.tool import FunctionTool, ToolBase, ToolChunk, Toolkit, ToolResp
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, Result, denied
-from toolcrib.formats import media
+from toolcrib.core import media
 from toolcrib.integrations import returns
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, has_started, request, run_context
 from toolcrib.schemas.arguments import read
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 __all__ = ["ToolcribMiddleware", "pending", "register"]
 log = logging.getLogger("toolcrib")

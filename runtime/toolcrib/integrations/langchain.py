@@ -18,12 +18,12 @@ from pydantic_core import from_json, to_json
 
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
-from toolcrib.formats import media
+from toolcrib.core import media
 from toolcrib.integrations import shared
 from toolcrib.integrations.langchain_tools import DIRECT, Output, Returned, messages_in, register
 from toolcrib.integrations.returns import Originals
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 __all__ = ["ToolcribMiddleware", "register"]
 _PAUSED = "toolcrib"

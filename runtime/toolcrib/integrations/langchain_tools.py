@@ -14,7 +14,7 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Part
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 Output = ToolMessage | Command[Any]
 DIRECT = "toolcrib_return_direct"

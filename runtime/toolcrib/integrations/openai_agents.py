@@ -31,11 +31,11 @@ from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, Result
-from toolcrib.formats import media
+from toolcrib.core import media
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 Context = RunContextWrapper[Any]
 AnAgent = TypeVar("AnAgent", bound=Agent[Any])

@@ -12,11 +12,11 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
-from toolcrib.formats import media
+from toolcrib.core import media
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 Context = RunContext[Any]
 _PAUSED = "toolcrib"

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from toolcrib.core import jsontext
 from toolcrib.core.result import Halt, Result, failed
 from toolcrib.executors.base import Content
-from toolcrib.formats.media import File, decoded, left_out
+from toolcrib.core.media import File, decoded, left_out
 
 Part = str | File
 Original = TypeVar("Original")

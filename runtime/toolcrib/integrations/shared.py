@@ -14,7 +14,7 @@ from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, Result, Status, outcome_unknown
 from toolcrib.schemas.arguments import read
-from toolcrib.toolbox import Toolbox
+from toolcrib.toolbox.toolbox import Toolbox
 
 Context = TypeVar("Context")
 CallerSource = Caller | Callable[[Context], Caller] | None

@@ -12,12 +12,12 @@ from pydantic_core import from_json
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.formats import names
+from toolcrib.core import names
 from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET, Model
 from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL, labels_of
 from toolcrib.resources.tool import Definition, Face, Rollout
-from toolcrib.rules.policy import Policy
+from toolcrib.policy.policy import Policy
 from toolcrib.schemas import walk
 
 FORMAT: Literal[1] = 1

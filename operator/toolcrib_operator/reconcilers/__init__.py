@@ -1,0 +1,1 @@
+"""One reconciler for each kind of resource."""

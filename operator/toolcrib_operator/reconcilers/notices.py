@@ -1,0 +1,62 @@
+"""Tells people that a call is waiting for them: an Event, and a webhook if there is one."""
+
+import html
+
+import aiohttp
+from yarl import URL
+
+from toolcrib.approvals.tally import standing
+from toolcrib.core import jsontext
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import printable
+from toolcrib.clients.proxies import Proxies
+from toolcrib.resources.kinds import APPROVAL
+from toolcrib_operator.runtime.scope import Scope
+
+
+def unannounced(approval: Json) -> bool:
+    status = standing(approval)
+    return status["phase"] == "Pending" and not status.get("announced")
+
+
+class Notices:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._told: dict[str, set[str]] = {}
+        """The steps that are done, so that a retry repeats none."""
+
+    async def announce(self, name: str) -> None:
+        scope = self._scope
+        if (approval := scope.get(APPROVAL, name)) and unannounced(approval):
+            done, text = self._told.setdefault(name, set()), _text(approval)
+            if "event" not in done:
+                await scope.announce(APPROVAL, approval, "ApprovalNeeded", text)
+                done.add("event")
+            if "webhook" not in done and scope.settings.webhook and approval["spec"]["by"] == "Approver":
+                await _post(scope.settings.webhook, text)
+                done.add("webhook")
+            if approval := scope.get(APPROVAL, name):
+                await scope.write_status(APPROVAL, approval, standing(approval) | {"announced": True})
+        self._told.pop(name, None)
+
+
+def _text(approval: Json) -> str:
+    """The arguments stay in the cluster, where RBAC says who may read them."""
+    spec, metadata = approval["spec"], approval["metadata"]
+    who = " for ".join(filter(None, (spec["caller"].get("agent", "An agent"), spec["caller"].get("user"))))
+    asks = printable(jsontext.clip(f"{who} wants to call {spec['name']}. {spec['why']}", 600))
+    return f"{asks} Decide by {spec['expiresAt']}: toolcrib approve -n {metadata['namespace']} {metadata['name']}"
+
+
+async def _post(url: str, text: str) -> None:
+    """Errors leave out the address, which is a credential."""
+    body = {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
+    timeout = aiohttp.ClientTimeout(total=10)
+    try:
+        proxy = Proxies().route(URL(url))
+        async with aiohttp.request("POST", url, json=body, timeout=timeout, proxy=proxy, allow_redirects=False) as sent:
+            if sent.status >= 300:
+                raise ToolcribError(f"the approval webhook answered {sent.status}")
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise ToolcribError(f"cannot reach the approval webhook ({type(error).__name__})") from None

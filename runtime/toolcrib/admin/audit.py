@@ -1,0 +1,121 @@
+"""Reads the audit stream that the fleet writes to Redis."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from toolcrib.clients.redis import REDIS_URL, Fleet
+from toolcrib.core.errors import FleetError, SpecError, ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.base import duration
+
+_CLOCK_SKEW = 300
+
+
+class Entry(NamedTuple):
+    cursor: str
+    text: str
+    record: Json
+
+    @property
+    def time(self) -> float:
+        return datetime.fromisoformat(self.record["time"]).timestamp()
+
+
+class Filter(NamedTuple):
+    tool: str | None = None
+    user: str | None = None
+    agent: str | None = None
+    tenant: str | None = None
+    status: str | None = None
+    since: float = 0
+
+    def passes(self, entry: Entry) -> bool:
+        record, caller = entry.record, entry.record["caller"]
+        facts = record["tool"], caller.get("user"), caller.get("agent"), caller.get("tenant"), record["status"]
+        fits = all(wanted in (None, fact) for wanted, fact in zip(self, facts, strict=False))
+        return fits and (not self.since or entry.time >= self.since)
+
+
+def moment(text: str) -> float:
+    """From an age such as `1h30m`, or a date and time, which is local unless it names a zone."""
+    with contextlib.suppress(SpecError):
+        return time.time() - duration(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        raise ToolcribError(f'"{text}" is neither an age, such as 15m, nor a time, such as 2030-01-31T09:00Z') from None
+
+
+def _not_from_fleet(line: logging.LogRecord) -> bool:
+    """Its warning is about rate limits. Readers report Redis's absence in their own words."""
+    return line.module != "fleet"
+
+
+@contextlib.asynccontextmanager
+async def connected() -> AsyncIterator[Fleet]:
+    fleet = Fleet.configured()
+    if fleet is None:
+        raise ToolcribError(f"the audit trail is kept in Redis. Set {REDIS_URL} to the address that the agents use")
+    logging.getLogger("toolcrib").addFilter(_not_from_fleet)
+    async with contextlib.aclosing(fleet):
+        yield fleet
+
+
+def _entries(page: list[tuple[str, str]], wanted: Filter) -> list[Entry]:
+    return list(filter(wanted.passes, (Entry(cursor, text, from_json(text)) for cursor, text in page)))
+
+
+async def recent(fleet: Fleet, namespace: str, wanted: Filter, limit: int) -> tuple[list[Entry], str | None]:
+    """The last `limit` matches, oldest first, and the cursor to follow from."""
+    page = await fleet.audit_before(namespace)
+    newest, found = page[0][0] if page else None, []
+    while page:
+        found += _entries(page, wanted)
+        oldest = page[-1][0]
+        if len(found) >= limit or _written(oldest) < wanted.since - _CLOCK_SKEW:
+            break
+        page = await fleet.audit_before(namespace, oldest)
+    return found[:limit][::-1], newest
+
+
+async def removed(fleet: Fleet, namespace: str, wanted: Filter) -> int:
+    """How many records have been trimmed from the stream, unless they were all older than is wanted."""
+    oldest = await fleet.audit_after(namespace, count=1)
+    if oldest and _written(oldest[0][0]) >= wanted.since:
+        with contextlib.suppress(FleetError):  # A user that may only read the records is still shown them.
+            return await fleet.audit_removed(namespace)
+    return 0
+
+
+def _written(cursor: str) -> float:
+    """A cursor begins with the time of writing, in milliseconds."""
+    return int(cursor.partition("-")[0]) / 1000
+
+
+async def follow(
+    fleet: Fleet, namespace: str, wanted: Filter, cursor: str | None, report: Callable[[str | None], None]
+) -> AsyncIterator[list[Entry]]:
+    """Never ends. `report` is given the cause when Redis goes away, and None when it is back."""
+    away = False
+    while True:
+        try:
+            page = await fleet.audit_after(namespace, cursor)
+            if away:
+                report(None)
+            away = False
+        except FleetError as error:
+            if not away:
+                report(str(error))
+            page, away = [], True
+        if page:
+            cursor = page[-1][0]
+            yield _entries(page, wanted)
+        else:
+            await asyncio.sleep(0.2)

@@ -1,0 +1,16 @@
+"""What Toolcrib puts into a cluster: CRDs, admission policies and roles."""
+
+from importlib.resources import files
+
+from toolcrib.admin.install.crds import definitions
+from toolcrib.resources import yamltext
+
+NAMESPACE = "toolcrib-system"
+OPERATOR = f"system:serviceaccount:{NAMESPACE}:toolcrib-operator"
+
+
+def manifests() -> dict[str, str]:
+    """YAML text by file name."""
+    generated = {f"{crd['spec']['names']['plural']}.yaml": yamltext.dump([crd]) for crd in definitions()}
+    written = {name: (files(__name__) / name).read_text() for name in ("admission.yaml", "roles.yaml")}
+    return generated | written

@@ -1,0 +1,1 @@
+"""The whole system on loopback, as `toolcrib up` and the tests run it."""

@@ -1,0 +1,129 @@
+"""The page's routes. Every request to Kubernetes is made with the user's own credentials."""
+
+import contextlib
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Literal
+
+import uvicorn
+from pydantic import BaseModel, ValidationError
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.core.background import Background
+from toolcrib.core.errors import ToolcribError, dotted
+from toolcrib.core.jsontext import Json
+from toolcrib.approvals import review
+from toolcrib.admin import stops
+from toolcrib.resources.kinds import LEASE, POLICY, TOOL
+from toolcrib.state.heartbeat import TOOLBOX_LABEL, Pod
+from toolcrib.admin.page import views
+from toolcrib.admin.page.guard import Guard
+from toolcrib.admin.page.live import Live
+
+STATIC = Path(__file__).parent / "static"
+
+
+class Seen(BaseModel):
+    name: str
+    uid: str
+
+
+class Decision(Seen):
+    verdict: Literal["Approve", "Deny"]
+    reason: str = ""
+    arguments: str | None = None
+
+
+class Stop(BaseModel):
+    kind: Literal["tool", "group", "all"]
+    name: str = ""
+    reason: str = ""
+    lift: bool = False
+
+
+class Search(BaseModel):
+    query: str = ""
+    status: str = ""
+    troubled: bool = False
+    start: int = 0
+
+
+def _route(path: str, answer: Callable[..., Awaitable[Json]], model: type[BaseModel], method: str = "GET") -> Route:
+    async def endpoint(request: Request) -> Response:
+        try:
+            body = await request.body()
+            given = model.model_validate_json(body) if method == "POST" else model(**request.query_params)
+            return JSONResponse(await answer(given))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            return JSONResponse({"error": f"{dotted(fault['loc']) or 'the request'}: {fault['msg']}"}, 400)
+        except ToolcribError as error:
+            return JSONResponse({"error": str(error)}, 422)
+
+    return Route(f"/api/{path}", endpoint, methods=[method])
+
+
+def application(live: Live, closing: Callable[[], bool]) -> Starlette:
+    cluster, catalogue = live.cluster, views.Catalogue()
+
+    async def approval(seen: Seen) -> Json:
+        return review.details(await review.find(cluster, seen.name, seen.uid))
+
+    async def decide(it: Decision) -> Json:
+        return review.details(await review.decide(cluster, it.name, it.uid, it.verdict, it.reason, it.arguments))
+
+    async def tools(search: Search) -> Json:
+        tools, policies = await live.mirror(TOOL), await live.mirror(POLICY)
+        leases = await live.mirror(LEASE, labelSelector=TOOLBOX_LABEL)
+        catalogue.pods = [Pod.of(lease) for lease in leases.objects.values()]
+        page = catalogue.page(
+            tools.objects.values(), policies.objects.values(), search.query, search.troubled, search.start
+        )
+        errors = dict.fromkeys(str(mirror.error) for mirror in (tools, policies, leases) if mirror.error)
+        return page | {"error": "\n".join(errors), "policiesKnown": not policies.error}
+
+    async def stop(it: Stop) -> Json:
+        target = stops.Target(it.kind, "" if it.kind == "all" else it.name)
+        if it.lift:
+            return {"remaining": (await stops.enable(cluster, target))[1]}
+        await stops.disable(cluster, target, it.reason)
+        return {"remaining": []}
+
+    async def calls(search: Search) -> Json:
+        await live.load_calls()
+        return views.calls(live.calls, search.query, search.status) | {"error": live.calls_error}
+
+    return Starlette(
+        routes=[
+            Route("/", lambda _: FileResponse(STATIC / "index.html")),
+            Mount("/static", StaticFiles(directory=STATIC)),
+            Route("/api/events", lambda _: StreamingResponse(live.events(closing), media_type="text/event-stream")),
+            _route("approval", approval, Seen),
+            _route("decide", decide, Decision, "POST"),
+            _route("tools", tools, Search),
+            _route("stop", stop, Stop, "POST"),
+            _route("calls", calls, Search),
+        ]
+    )
+
+
+async def serve(cluster: Cluster, port: int, announce: Callable[[str], None]) -> None:
+    """Runs until it is signalled. The token is in the link's fragment, which browsers do not send."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise ToolcribError(f"cannot listen on 127.0.0.1:{port}: {error.strerror}") from None
+    port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
+    async with contextlib.aclosing(Background()) as background:
+        app = Guard(application(Live(cluster, background), lambda: server.should_exit), port, token)
+        config = uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=3)
+        server: uvicorn.Server = uvicorn.Server(config)
+        announce(f"http://127.0.0.1:{port}/#token={token}")
+        await server.serve([listener])

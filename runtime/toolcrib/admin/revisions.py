@@ -1,0 +1,164 @@
+"""A Tool's revisions: what they were, how they differ, and the spec that promotes or restores one."""
+
+import difflib
+from typing import NamedTuple
+
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.core.errors import ClusterError, ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources import yamltext
+from toolcrib.resources.base import seconds
+from toolcrib.resources.kinds import REVISION, TOOL, labels_of
+from toolcrib.resources.server import SERVER_LABEL
+from toolcrib.resources.tool import Approval
+from toolcrib.state import history
+from toolcrib.state.compile import compile_tool, face_of
+from toolcrib.state.format import Release
+
+_ROLES = {"canary": "canary", "rolledBack": "rolled back"}
+_MANAGERS = {
+    "argocd.argoproj.io/": "Argo CD",
+    "kustomize.toolkit.fluxcd.io/": "Flux",
+    "helm.toolkit.fluxcd.io/": "Flux",
+}
+_NOT_WRITTEN = (*_MANAGERS, "kubectl.kubernetes.io/", "meta.helm.sh/")
+_TRACKING = (
+    "tracking-id",
+    "instance",
+    "name",
+    "namespace",
+    "last-applied-configuration",
+    "release-name",
+    "release-namespace",
+)
+
+
+class Revision(NamedTuple):
+    revision: str
+    role: str
+    was_stable: bool
+    created: str
+    content: Json
+    release: Release
+
+
+async def revisions(cluster: Cluster, tool: Json) -> list[Revision]:
+    """Newest first."""
+    status, found = tool["status"], []
+    roles = {status.get(field, {}).get("revision"): role for field, role in _ROLES.items()}
+    roles[status.get("revision")] = "stable"
+    for entry in status.get("history", ()):
+        revision = entry["revision"]
+        if kept := await cluster.get(REVISION, history.revision_name(tool, revision)):
+            created, content = kept["metadata"]["creationTimestamp"], history.content_of(kept)
+            found.append(
+                Revision(
+                    revision, roles.get(revision, ""), "wasStable" in entry, created, content, history.release_of(kept)
+                )
+            )
+    return found
+
+
+def pick(known: list[Revision], prefix: str) -> Revision:
+    matches = [each for each in known if each.revision.startswith(prefix)]
+    matches = matches or [each for each in known if each.content.get("version") == prefix]
+    if len(matches) != 1:
+        every = ", ".join(each.revision for each in known) or "none"
+        raise ToolcribError(f'"{prefix}" matches {len(matches)} revisions. The kept ones: {every}')
+    return matches[0]
+
+
+def fallback(known: list[Revision], tool: Json) -> Revision:
+    """The stable revision, if the spec has moved on from it. Otherwise the one that was stable before."""
+    status = tool["status"]
+    if status["observedGeneration"] != tool["metadata"]["generation"]:
+        raise ToolcribError("the operator has not yet seen this spec, so name the revision")
+    moved_on = history.moved_on(tool)
+    for each in known:
+        if each.was_stable and (each.role == "stable") == moved_on:
+            return each
+    raise ToolcribError(f'the Tool "{tool["metadata"]["name"]}" has no earlier stable revision')
+
+
+def diff(old: Revision, name: str, new: Json) -> str:
+    before, after = (yamltext.dump([content]).splitlines() for content in (old.content, new))
+    return "\n".join(difflib.unified_diff(before, after, old.revision, name, lineterm="")) or "There is no difference."
+
+
+def restored(tool: Json, target: Revision, known: list[Revision]) -> Json:
+    """The Tool with the target's content, for everyone at once, and with no restriction lifted that either had."""
+    spec = {key: value for key, value in tool["spec"].items() if key not in history.written(tool)} | target.content
+    stable = next((each.release.face for each in known if each.role == "stable"), face_of(tool))
+    faces = face_of(tool), stable, target.release.face
+    strictest = _strictest([face.approval for face in faces if face.approval])
+    health = target.release.face.health_check
+    terms = {
+        "approval": strictest and strictest.wire(),
+        "requiredPermissions": sorted({name for face in faces for name in face.required_permissions}) or None,
+        "requiredPolicies": sorted({name for face in faces for name in face.required_policies}) or None,
+        "sensitive": sorted({name for face in faces for name in face.sensitive} & target.release.argument_names)
+        or None,
+        "healthCheck": health and health.wire(),
+        "group": stable.group or spec.get("group"),
+        "enabled": spec.get("enabled") if stable.enabled else False,
+    }
+    spec = {key: value for key, value in (spec | terms).items() if value is not None}
+    spec = _for_everyone(spec) if "rollout" in spec and target.role != "stable" else spec
+    changed = tool | {"metadata": tool["metadata"] | {"labels": labels_of(tool) | stable.labels}, "spec": spec}
+    if problem := compile_tool(changed, endpoint=target.release.endpoint).problem:
+        raise ToolcribError(f"revision {target.revision} cannot be restored: {problem}")
+    return changed
+
+
+def _strictest(asks: list[Approval]) -> Approval | None:
+    """The most people that any of them needs, within the least time that any allows."""
+    if not asks:
+        return None
+    most = max(asks, key=lambda ask: (ask.by == "Approver", ask.count))
+    return most.model_copy(update={"expires_after": min((ask.expires_after for ask in asks), key=seconds)})
+
+
+def promoted(tool: Json) -> Json:
+    status = tool["status"]
+    if "rolledBack" in status:
+        raise ToolcribError(f"that revision was rolled back: {status['rolledBack']['message']}. Change its content")
+    if "canary" not in status or status["observedGeneration"] != tool["metadata"]["generation"]:
+        raise ToolcribError(f'the Tool "{tool["metadata"]["name"]}" has no canary of its present spec')
+    return tool | {"spec": _for_everyone(tool["spec"])}
+
+
+def _for_everyone(spec: Json) -> Json:
+    return spec | {"rollout": spec.get("rollout", {}) | {"percent": 100}}
+
+
+def _tracks(key: str) -> bool:
+    return key.startswith(_NOT_WRITTEN) and key.rpartition("/")[2] in _TRACKING
+
+
+def manager(tool: Json) -> str | None:
+    """What would undo a change to the Tool."""
+    if server := labels_of(tool).get(SERVER_LABEL):
+        raise ToolcribError(f'the ToolServer "{server}" owns this Tool: change that, or use `toolcrib disable`')
+    keys = filter(_tracks, (*labels_of(tool), *tool["metadata"].get("annotations", ())))
+    return next((name for key in keys for prefix, name in _MANAGERS.items() if key.startswith(prefix)), None)
+
+
+def manifest(tool: Json) -> Json:
+    metadata = {"name": tool["metadata"]["name"], "namespace": tool["metadata"]["namespace"]}
+    for field in ("labels", "annotations"):
+        if kept := {key: value for key, value in tool["metadata"].get(field, {}).items() if not _tracks(key)}:
+            metadata[field] = kept
+    return TOOL.new(metadata, spec=tool["spec"])
+
+
+async def write(cluster: Cluster, tool: Json, changed: Json) -> None:
+    """A change of status meanwhile is no obstacle. A change of spec is."""
+    now: Json | None = tool
+    while now and now["spec"] == tool["spec"]:
+        with ClusterError.ignoring(409):
+            await cluster.replace(
+                TOOL, TOOL.new(now["metadata"] | {"labels": labels_of(changed)}, spec=changed["spec"])
+            )
+            return
+        now = await cluster.get(TOOL, tool["metadata"]["name"])
+    raise ToolcribError("the Tool has just been changed by someone else. Look again")

@@ -1,0 +1,260 @@
+"""Opens, finds and closes a caller's approvals. It runs nothing."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import secrets
+import weakref
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from toolcrib.approvals import quota
+from toolcrib.approvals.store import Store
+from toolcrib.approvals.tally import moved, phase_of, standing, unbound
+from toolcrib.clients.redis import Fleet
+from toolcrib.core import clock, jsontext
+from toolcrib.core.background import Background
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ClusterError, FleetError
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Halt, denied
+from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
+from toolcrib.resources.base import MAX_SPEC_BYTES
+from toolcrib.resources.kinds import APPROVAL
+from toolcrib.policy.access import Need
+
+MAX_PENDING = 50
+RETRY_SECONDS = 60
+"""For how long a call whose outcome was lost is taken for a retry, from when it is first sent again."""
+_CLOCK_SKEW_SECONDS = 300
+log = logging.getLogger("toolcrib")
+
+
+def record_of(caller: Caller) -> Json:
+    fields = {name: getattr(caller, name) or None for name in CallerRecord.model_fields}
+    return CallerRecord(**fields).wire()
+
+
+def label_of(caller: Caller) -> str:
+    """One label for all of a user's sessions, so that new sessions do not get round the cap."""
+    return jsontext.digest([caller.agent, caller.tenant, caller.user, None if caller.user else caller.session])
+
+
+def gone() -> Halt:
+    """Says the same whether the approval is missing or someone else's."""
+    return denied("unknown_approval", "You have no approval of that name.")
+
+
+def warning(earlier_attempt: str) -> str:
+    return (
+        f"Warning: this same call was asked for before, as {earlier_attempt}, and its outcome is unknown. "
+        "It may already have taken effect."
+    )
+
+
+class Desk:
+    def __init__(self, store: Store, background: Background, fleet: Fleet | None, namespace: str) -> None:
+        self.store, self._background, self._fleet, self._namespace = store, background, fleet, namespace
+        self._creating: list[tuple[str, int]] = []
+        """The caller label and the size of each approval that is on its way to the store."""
+        self._revoking = asyncio.Lock()
+        self._asking: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def owned(self, name: str, caller: Caller) -> Json:
+        await self.store.open()
+        approval = await self.store.get(name)
+        if approval is None or approval["spec"]["caller"] != record_of(caller):
+            raise gone()
+        return approval
+
+    def all_of(self, caller: Caller) -> list[Json]:
+        record = record_of(caller)
+        return [item for item in self.store.known.of_caller(label_of(caller)) if item["spec"]["caller"] == record]
+
+    async def open(
+        self, call: Json, tool_uid: str, caller: Caller, need: Need, charge: Callable[[], Awaitable[None]]
+    ) -> str:
+        """The approval for this exact call: one that is under way or lost, or a new one, for which `charge` runs."""
+        if len(call["arguments"].encode()) > MAX_SPEC_BYTES:
+            limit = f"the limit of {MAX_SPEC_BYTES // 1024} KiB for a call that needs approval"
+            raise Halt("invalid", "arguments_too_large", f"The arguments are over {limit}.", advice=" Send less.")
+        call = call | {"caller": record_of(caller), "requester": await self.store.open()}
+        # Replicas derive the same name from the same call, so the API server lets only one create it.
+        stem = f"{call['tool'][:40].rstrip('.-')}-{jsontext.digest(call, 10)}"
+        async with self._asking.setdefault(stem, asyncio.Lock()):
+            names = (item["metadata"]["name"].rpartition("-") for item in self.all_of(caller))
+            known = [int(serial) for start, _, serial in names if start == stem and serial.isdigit()]
+            for serial in itertools.count(max(known, default=1)):
+                name = f"{stem}-{serial}"
+                if serial not in known:
+                    earlier = self._earlier_attempt(call, caller)
+                    if earlier and await self._is_retry(earlier, need):
+                        return earlier
+                    with ClusterError.ignoring(409):
+                        await self._create(name, call | _terms(tool_uid, need, earlier), caller, charge)
+                        return name
+                approval = await self.store.get(name)
+                if approval and call.items() <= approval["spec"].items() and _under_way(approval):
+                    # Another replica has just created it, and may die before it binds it. An approval that nobody
+                    # has decided on grants nothing yet, so binding it here is the same as asking.
+                    if not approval["spec"].get("decisions"):
+                        await self._bind(approval)
+                    break
+            return name
+
+    def _earlier_attempt(self, call: Json, caller: Caller) -> str | None:
+        """The user's latest approval of this call that has no known outcome, in any session and of any revision."""
+        attempts = [
+            (approval["spec"]["expiresAt"], approval["metadata"]["name"])
+            for approval in self.store.known.of_caller(label_of(caller))
+            if all(approval["spec"].get(field) == call.get(field) for field in ("tool", "arguments", "digest"))
+            and standing(approval)["phase"] in ("Running", "Unknown")
+        ]
+        return max(attempts)[1] if attempts else None
+
+    async def _is_retry(self, name: str, need: Need) -> bool:
+        """Whether sending a lost call again is a retry, which must not become a new request.
+
+        Clients retry several times, and the model may see only the last answer. So the first retry starts a period,
+        shared by all replicas, in which each gets the same answer. After that, the call is taken to be meant.
+        """
+        while (approval := await self.store.get(name)) and (status := standing(approval))["phase"] == "Unknown":
+            if "askAgainAt" in status:
+                return clock.seconds_until(status["askAgainAt"]) > 0
+            until = clock.stamp(min(RETRY_SECONDS, need.expires_after), timespec="milliseconds")
+            with ClusterError.ignoring(409):
+                await self.store.set_status(approval, status | {"askAgainAt": until})
+                return True
+        return False
+
+    async def _create(self, name: str, spec: Json, caller: Caller, charge: Callable[[], Awaitable[None]]) -> None:
+        label = label_of(caller)
+        labels = {REQUESTER_LABEL: jsontext.digest(spec["requester"]), CALLER_LABEL: label}
+        approval = APPROVAL.new({"name": name, "labels": labels}, spec=spec)
+        self.store.prune()
+        self._creating.append(entry := (label, quota.size_of(approval)))
+        try:
+            self._check_room(label)
+            await self.store.check_guard(approval)
+            await charge()
+            created = await self.store.create(approval)
+        finally:
+            self._creating.remove(entry)
+        await self._bind(created)
+
+    def _check_room(self, label: str) -> None:
+        known = self.store.known
+        own, coming = known.of_caller(label), [size for whose, size in self._creating if whose == label]
+        if sum(standing(item)["phase"] in OPEN for item in own) + len(coming) > MAX_PENDING:
+            text = f"You already have {MAX_PENDING} calls waiting for approval."
+            raise Halt("limited", "too_many_pending", text, advice=" Wait for those; do not send more.")
+        for whose, limit, sizes in (
+            ("one caller", quota.MAX_PER_CALLER, [*(known.sizes[item["metadata"]["name"]] for item in own), *coming]),
+            ("all callers", quota.MAX_IN_ALL, [*known.sizes.values(), *(size for _, size in self._creating)]),
+        ):
+            if quota.Usage(len(sizes), sum(sizes)).exceeds(limit):
+                text = f"Approval cannot be asked for: the limit for {whose} is {limit}, recent ones included."
+                raise Halt("limited", "too_many_approvals", text, 60, advice=" The call did not run. Retry later.")
+
+    async def _bind(self, created: Json) -> None:
+        """Writes into status what only the API server could choose, and so what no copy of the object can match."""
+        metadata = created["metadata"]
+        binding = {"uid": metadata["uid"], "askedVersion": metadata["resourceVersion"]}
+        approval: Json | None = created
+        while approval and approval["metadata"]["uid"] == metadata["uid"] and unbound(approval):
+            with ClusterError.ignoring(409):
+                await self.store.set_status(approval, standing(approval) | binding)
+                return
+            approval = await self.store.get(metadata["name"])
+
+    async def close(self, name: str, phase: Phase, message: str, **fields: Any) -> bool:
+        """Ends an approval that has not been used, and says whether this did it."""
+        while (approval := await self.store.get(name)) and standing(approval)["phase"] in OPEN:
+            with ClusterError.ignoring(409):
+                await self.store.set_status(approval, moved(approval, phase, message, **fields))
+                return True
+        return False
+
+    def revoke(self, approval: Json, message: str) -> None:
+        """Cancels an approval in the background. They go one at a time, since a stop may end thousands."""
+        name, uid = approval["metadata"]["name"], approval["metadata"]["uid"]
+
+        async def cancel() -> None:
+            try:
+                async with self._revoking:
+                    known = self.store.known.by_name.get(name)
+                    if known and known["metadata"]["uid"] == uid and phase_of(known) in OPEN:
+                        await self.close(name, "Cancelled", message)
+            except ClusterError as error:
+                log.warning("cannot cancel %s: %s", name, error)
+
+        self._background.start(cancel())
+
+    async def cancel_all(self, caller: Caller) -> list[str]:
+        await self.store.open()
+        await self.store.refresh(label_of(caller))
+        names = [item["metadata"]["name"] for item in self.all_of(caller) if standing(item)["phase"] in OPEN]
+        return [name for name in names if await self.close(name, "Cancelled", "Cancelled by the caller")]
+
+    async def claim(self, approval: Json, **fields: Any) -> Json:
+        """Marks the call as Running. The write names the version that was judged, so of all who try, one succeeds."""
+        running = moved(approval, "Running", "Running", claim=secrets.token_hex(8), **fields)
+        try:
+            return await self.store.set_status(approval, running)
+        except (ClusterError, asyncio.CancelledError) as error:
+            if not isinstance(error, ClusterError) or error.passing:
+                # The write may have arrived without its answer. Left so, a call that never started would be Unknown.
+                message = "The agent claimed it, and could not start it"
+                self._background.start(self._record(approval | {"status": running}, None, "Cancelled", message))
+            raise
+
+    async def was_used(self, claimed: Json) -> bool:
+        """Whether Redis knows of an earlier claim. Restoring a snapshot of etcd makes the cluster forget one."""
+        if self._fleet:
+            with contextlib.suppress(FleetError):
+                left = clock.seconds_until(claimed["spec"]["expiresAt"]) + _CLOCK_SKEW_SECONDS
+                return not await self._fleet.claim(self._namespace, claimed["metadata"]["uid"], left)
+        return False
+
+    async def finish(self, claimed: Json, phase: Phase, message: str) -> None:
+        """Records how a claimed call ended. If the API server is away, that goes on after the call returns."""
+        await asyncio.wait([self._background.start(self._record(claimed, claimed, phase, message))], timeout=2)
+
+    async def _record(self, claimed: Json, latest: Json | None, phase: Phase, message: str) -> None:
+        name, claim = claimed["metadata"]["name"], claimed["status"].get("claim")
+        while True:
+            try:
+                latest = latest or await self.store.get(name)
+                status = latest["status"] if latest else {}
+                if latest and status.get("claim") == claim and status["phase"] in ("Running", "Unknown"):
+                    await self.store.set_status(latest, moved(latest, phase, message))
+                return
+            except ClusterError as error:
+                latest = None
+                if error.passing:
+                    await asyncio.sleep(1)
+                elif error.code != 409:
+                    log.warning("cannot record the outcome of %s: %s", name, error)
+                    return
+
+
+def _terms(tool_uid: str, need: Need, earlier: str | None) -> Json:
+    """The part of a new approval's spec that identical calls need not share."""
+    return {
+        "toolUid": tool_uid,
+        "by": need.by,
+        "count": need.people,
+        "why": " ".join((warning(earlier), *need.why) if earlier else need.why),
+        **({"earlierAttempt": earlier} if earlier else {}),
+        "askedAt": clock.stamp(timespec="microseconds"),
+        "expiresAt": clock.stamp(need.expires_after, timespec="milliseconds"),
+    }
+
+
+def _under_way(approval: Json) -> bool:
+    """Sending a call again collects its approval, or its denial: once, so that it can then be asked anew."""
+    status = standing(approval)
+    if status["phase"] == "Denied":
+        return not status.get("collected") and clock.seconds_until(approval["spec"]["expiresAt"]) > 0
+    return status["phase"] in (*OPEN, "Running")

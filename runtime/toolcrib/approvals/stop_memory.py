@@ -1,0 +1,83 @@
+"""What has ended an approval since it was asked for, though it may no longer show in the tools and policies."""
+
+import time
+from collections import deque
+from datetime import datetime
+
+from toolcrib.approvals import revocation
+from toolcrib.approvals.service import Desk
+from toolcrib.approvals.tally import phase_of
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.policy.snapshot import Policies
+from toolcrib.core import jsontext
+from toolcrib.core.caches import keep
+from toolcrib.core.caller import Caller
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.approval import OPEN
+from toolcrib.policy.policy import Policy
+
+_REMEMBERED = 1000
+
+
+class Revocations:
+    """A Toolbox's memory of stops, and of tools that were disabled or deleted.
+
+    It cancels the approvals that these end as soon as it sees them, for the sake of other replicas. That write may be
+    slow or fail, so each call is also checked against the memory.
+    """
+
+    def __init__(self, desk: Desk, catalogue: Catalogue) -> None:
+        self._desk, self._catalogue = desk, catalogue
+        self._policies: Policies | None = None
+        self._standing: set[str] = set()
+        self._stops: deque[tuple[float, Policy]] = deque(maxlen=_REMEMBERED)
+        self._withdrawn: dict[str, tuple[float, str]] = {}
+        """When each tool was last seen disabled or deleted, and which it was."""
+        catalogue.observers.append(self._observe)
+
+    def cause(self, approval: Json, caller: Caller | None = None) -> str | None:
+        """Why the approval may not run, if there is a reason."""
+        spec = approval["spec"]
+        stamp = spec.get("askedAt") or approval["metadata"]["creationTimestamp"]
+        asked = datetime.fromisoformat(stamp.upper()).timestamp()
+        seen, cause = self._withdrawn.get(spec["name"], (0, ""))
+        if seen >= asked:
+            return cause
+        if not (tool := self._catalogue.snapshot.tools.get(spec["name"])):
+            return None
+        if spec.get("toolUid", tool.state.uid) != tool.state.uid:
+            return revocation.DELETED
+        stops = [stop for seen, stop in self._stops if seen >= asked] + self._desk.store.missed_stops(approval)
+        selecting = (stop for stop in stops if revocation.selects(stop, approval, tool.faces, caller))
+        return next(map(revocation.stopped_by, selecting), None)
+
+    def _observe(self) -> None:
+        stopped = self._note_stops()
+        for approval in self._desk.store.known.by_name.values():
+            ended = phase_of(approval) in OPEN and (self._note_withdrawal(approval["spec"]) or stopped)
+            if ended and (cause := self.cause(approval)):
+                self._desk.revoke(approval, cause)
+
+    def _note_stops(self) -> bool:
+        """Says whether there is a new one."""
+        policies = self._catalogue.snapshot.policies
+        if policies is self._policies:
+            return False
+        standing = {jsontext.canonical(policy.record): policy for policy in policies.all if policy.is_stop}
+        new = standing.keys() - self._standing
+        self._stops.extend((time.time(), standing[key]) for key in new)
+        self._policies, self._standing = policies, set(standing)
+        return bool(new)
+
+    def _note_withdrawal(self, spec: Json) -> bool:
+        tool = self._catalogue.snapshot.tools.get(spec["name"])
+        if tool and not all(face.enabled for face in tool.faces):
+            cause = revocation.DISABLED
+        elif not tool and spec.get("toolUid") == "":
+            # A Tool in a file has no uid to tell it from its successor. In a cluster, a tool that is missing from the
+            # state may only be waiting for its ConfigMap to be rebuilt.
+            cause = revocation.DELETED
+        else:
+            return False
+        keep(self._withdrawn, spec["name"], (time.time(), cause), _REMEMBERED)
+        return True

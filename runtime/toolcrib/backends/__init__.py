@@ -1,1 +1,0 @@
-"""The servers that Toolcrib relies on. One module talks to each."""

@@ -1,1 +1,0 @@
-"""The one call path, and the snapshot that it reads."""

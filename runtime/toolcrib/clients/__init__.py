@@ -1,0 +1,1 @@
+"""Clients of the servers that Toolcrib talks to: Kubernetes, Redis, HTTP upstreams and MCP servers."""

@@ -1,0 +1,75 @@
+"""The Secrets that tools name. Each is watched by name, so RBAC can grant each by name."""
+
+import asyncio
+import base64
+import contextlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import Protocol
+
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.core.background import Background
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import unavailable
+from toolcrib.resources.base import SECRET_LABEL
+from toolcrib.resources.kinds import SECRET, labels_of
+
+
+class Secrets(Protocol):
+    async def read(self, name: str) -> dict[str, str]:
+        """Raises Halt if the Secret may not be used."""
+
+
+def usable(name: str, secret: Json | None) -> dict[str, str]:
+    if secret is None:
+        raise unavailable("secret", f'The Secret "{name}" does not exist.')
+    if labels_of(secret).get(SECRET_LABEL) != "true":
+        raise unavailable("secret", f'The Secret "{name}" is not labelled {SECRET_LABEL}: "true".')
+    try:
+        data = {key: base64.b64decode(value).decode() for key, value in (secret.get("data") or {}).items()}
+    except (TypeError, ValueError):
+        raise unavailable("secret", f'The Secret "{name}" holds a value that is not UTF-8 text.') from None
+    return data | dict(secret.get("stringData", {}))
+
+
+class _Watch:
+    def __init__(self, cluster: Cluster, name: str, background: Background) -> None:
+        self.answered = asyncio.Event()
+        self.mirror = Mirror(
+            cluster,
+            SECRET,
+            cluster.namespace,
+            lambda _: self.answered.set(),
+            fieldSelector=f"metadata.name={name}",
+        )
+        self.task = background.start(self.mirror.follow())
+
+
+class WatchedSecrets:
+    def __init__(self, cluster: Cluster, background: Background) -> None:
+        self._cluster, self._background = cluster, background
+        self._users: Counter[str] = Counter()
+        self._watches: dict[str, _Watch] = {}
+
+    def track(self, added: Iterable[str], removed: Iterable[str]) -> None:
+        for name in added:
+            self._users[name] += 1
+            if name not in self._watches:
+                self._watches[name] = _Watch(self._cluster, name, self._background)
+        for name in removed:
+            self._users[name] -= 1
+            if not self._users[name]:
+                del self._users[name]
+                self._watches.pop(name).task.cancel()
+
+    async def read(self, name: str) -> dict[str, str]:
+        if watch := self._watches.get(name):
+            if not watch.answered.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(watch.answered.wait(), 5)
+            secret = next(iter(watch.mirror.objects.values()), None)
+            if secret or (watch.answered.is_set() and not watch.mirror.error):
+                return usable(name, secret)
+        cause = watch.mirror.error if watch and watch.mirror.error else "it is not loaded"
+        raise unavailable("secret", f'The Secret "{name}" cannot be read: {cause}.')

@@ -1,0 +1,1 @@
+"""A client of MCP servers, over Streamable HTTP."""

@@ -1,0 +1,220 @@
+"""A client of MCP servers.
+
+The SDK's client has an HTTP stack of its own. This one sends through Outbound, which checks each address as it is
+dialled and asks once more whether the call may start. It also bounds an answer as it arrives, and keeps its exact text.
+"""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from yarl import URL
+
+from toolcrib.core.background import Background
+from toolcrib.core.caller import Caller
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Halt, failed, outcome_unknown, unavailable
+from toolcrib.clients.mcp.sessions import Key, Sessions, Slot
+from toolcrib.clients.mcp.wire import CLIENT, STATELESS, WITH_SESSIONS, Answer, Session
+from toolcrib.clients.http import Outbound
+
+MAX_PAGES = 1000
+_BARREN_PAGES = 20
+MAX_LIST_BYTES = 16 * 2**20
+_HANDSHAKE_BYTES = 2**20
+_HANDSHAKE_SECONDS = 10
+_NOTICE_SECONDS = 1
+_HEADER_MISMATCH = -32020
+
+
+class McpClient:
+    """Lists and calls the tools of any number of servers. It never repeats a call that may have run."""
+
+    def __init__(self, outbound: Outbound) -> None:
+        self._outbound = outbound
+        self._sessions = Sessions()
+        self._ids = itertools.count(1)
+        self._background = Background()
+        self._notices: set[asyncio.Task[None]] = set()
+
+    async def list_tools(self, url: str, headers: dict[str, str]) -> list[Json]:
+        """Objects that have a name, and are otherwise unchecked. Errors quote nothing that the server said.
+
+        An empty cursor is a cursor, but some servers write it on their last page. Asked for the next, they refuse or
+        start again. Others repeat a cursor, or never stop giving one. In each case the list ends with what has come.
+        """
+        key, room, barren = Key.of(url, headers, None), MAX_LIST_BYTES, 0
+        tools: list[Json] = []
+        seen: dict[str, Json] = {}
+        cursors: set[str | int] = set()
+        params: Json = {}
+        for _ in range(MAX_PAGES):
+            try:
+                answer = await self._request(key, "tools/list", params, room)
+            except Halt as halt:
+                too_long = f"The MCP server's list is over the limit of {MAX_LIST_BYTES // 2**20} MiB."
+                raise unavailable("upstream", _cause(halt, too_long)) from None
+            if params.get("cursor") == "" and (answer.error or answer.status in (400, 422, 500)):
+                return tools
+            page, cursor = _page(answer, first=not params)
+            fresh = [tool for tool in page if seen.get(tool["name"]) != tool]
+            barren = 0 if any(tool["name"] not in seen for tool in page) else barren + 1
+            if barren and (cursor in cursors or barren >= _BARREN_PAGES):
+                return tools
+            tools += fresh
+            if cursor is None:
+                return tools
+            seen |= {tool["name"]: tool for tool in fresh}
+            cursors.add(cursor)
+            params, room = {"cursor": cursor}, room - len(answer.data)
+        raise unavailable("upstream", f"The MCP server's list is over the limit of {MAX_PAGES:,} pages.")
+
+    async def call_tool(
+        self,
+        url: str,
+        headers: dict[str, str],
+        params: Json,
+        *,
+        caller: Caller,
+        schema: Any,
+        limit: int,
+        proceed: Callable[[], None],
+    ) -> Answer:
+        """Gives an answer that has a result. `proceed` is asked right before sending, and may raise Halt."""
+        answer = await self._request(Key.of(url, headers, caller), "tools/call", params, limit, schema, proceed)
+        if answer.result is not None:
+            return answer
+        why = answer.fault("the call")
+        if type(said := answer.error.get("message")) is str:
+            why += f" It said: {said}"
+        if answer.status in (502, 504):  # A proxy says these when it has lost sight of the server.
+            raise outcome_unknown(why)
+        turned_away = answer.status == 401 or (answer.refused and answer.error.get("code") == _HEADER_MISMATCH)
+        raise unavailable("upstream", why) if turned_away else failed("upstream", why)
+
+    async def _request(
+        self,
+        key: Key,
+        method: str,
+        params: Json,
+        limit: int,
+        schema: Any = None,
+        proceed: Callable[[], None] = lambda: None,
+    ) -> Answer:
+        for _ in range(2):
+            slot = self._sessions.find(key) or self._new_slot(key)
+            slot.requests += 1
+            try:
+                session = slot.opening.result() if slot.opening.done() else await asyncio.shield(slot.opening)
+                if isinstance(session, str):
+                    raise unavailable("upstream", session)
+                id = next(self._ids)
+                try:
+                    answer = await session.ask(id, method, params, limit, schema, proceed)
+                except asyncio.CancelledError:
+                    if not session.stateless:  # Without sessions, closing the connection is the notice.
+                        self._notify(session.tell, {"method": "notifications/cancelled", "params": {"requestId": id}})
+                    raise
+                if not (answer.refused and await self._is_lost(session)):
+                    return answer
+                self._sessions.remove(slot)
+            finally:
+                slot.requests -= 1
+                for evicted in self._sessions.evict():
+                    self._end(evicted)
+        raise unavailable("upstream", f"{answer.fault(method)} It does not keep to the session that it just began.")
+
+    async def _is_lost(self, session: Session) -> bool:
+        """A tool that ran can cause a 400 or 404 too. It is the session's only if a harmless request gets one."""
+        try:
+            return (await self._ask(session, "server/discover" if session.stateless else "ping", {})).refused
+        except Halt:
+            return False
+
+    async def _ask(self, session: Session, method: str, params: Json) -> Answer:
+        return await session.ask(next(self._ids), method, params, _HANDSHAKE_BYTES)
+
+    def _new_slot(self, key: Key) -> Slot:
+        """The handshake is a task of its own, so that one call's time-out does not end it for others that wait."""
+
+        async def opening() -> Session | str:
+            session = await self._open(URL(key.url), dict(key.headers))
+            if isinstance(session, Session) and not session.id:
+                self._sessions.share(slot)
+            return session
+
+        self._sessions.add(slot := Slot(key, self._background.start(opening())))
+        return slot
+
+    def _end(self, slot: Slot) -> None:
+        if (session := slot.session) and session.id:
+            self._notify(session.end)
+
+    async def _open(self, url: URL, headers: dict[str, str]) -> Session | str:
+        try:
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                session = Session(self._outbound, url, headers, STATELESS)
+                with contextlib.suppress(Halt):  # An older server may answer this with anything at all.
+                    found = (await self._ask(session, "server/discover", {})).result or {}
+                    if type(revisions := found.get("supportedVersions")) is list and STATELESS in revisions:
+                        return session
+                return await self._initialize(url, headers)
+        except TimeoutError:
+            return f"The MCP server did not finish its handshake within {_HANDSHAKE_SECONDS} s."
+        except Halt as halt:
+            return _cause(halt, "The MCP server's handshake is over the limit of 1 MiB.")
+
+    async def _initialize(self, url: URL, headers: dict[str, str]) -> Session | str:
+        hello = {"protocolVersion": WITH_SESSIONS[0], "capabilities": {}, "clientInfo": CLIENT}
+        answer = await self._ask(Session(self._outbound, url, headers), "initialize", hello)
+        if answer.result is None:
+            return answer.fault("initialize")
+        revision, id = answer.result.get("protocolVersion"), answer.response.headers.get("mcp-session-id")
+        if revision not in WITH_SESSIONS:
+            return f"The MCP server speaks none of the revisions {', '.join((STATELESS, *WITH_SESSIONS))}."
+        if id and not (id.isascii() and id.isprintable()):
+            return "The MCP server's session ID is not printable ASCII."
+        session = Session(self._outbound, url, headers, revision, id)
+        await session.tell({"method": "notifications/initialized"})
+        return session
+
+    def _notify(self, send: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+        """For what is only a courtesy to the server."""
+
+        async def attempt() -> None:
+            with contextlib.suppress(Halt, TimeoutError):
+                async with asyncio.timeout(_NOTICE_SECONDS):
+                    await send(*arguments)
+
+        self._notices.add(task := self._background.start(attempt()))
+        task.add_done_callback(self._notices.discard)
+
+    async def close(self) -> None:
+        """Ends the sessions. It comes before the Outbound's own `close`."""
+        await asyncio.gather(*self._notices, return_exceptions=True)
+        for slot in self._sessions:
+            self._sessions.remove(slot)
+            self._end(slot)
+        await asyncio.gather(*self._notices, return_exceptions=True)
+        await self._background.aclose()
+
+
+def _page(answer: Answer, *, first: bool) -> tuple[list[Json], str | int | None]:
+    """The tools in an answer to `tools/list`, and the next cursor."""
+    if (result := answer.result) is None:
+        raise unavailable("upstream", answer.fault("tools/list"))
+    page, cursor = result.get("tools"), result.get("nextCursor")
+    if page is None and not first:
+        page = []
+    if type(page) is not list or not all(type(tool) is dict and type(tool.get("name")) is str for tool in page):
+        raise unavailable("upstream", "The MCP server's `tools` is not a list of objects with names.")
+    if cursor is not None and type(cursor) not in (str, int):
+        raise unavailable("upstream", "The MCP server's `nextCursor` is not a string.")
+    return page, cursor
+
+
+def _cause(halt: Halt, too_long: str) -> str:
+    """Without what it says of a call's fate, which is untrue of a request that is not the call."""
+    return too_long if halt.result.reason == "output_too_large" else halt.cause

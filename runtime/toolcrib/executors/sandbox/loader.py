@@ -1,0 +1,192 @@
+"""A bounded cache of loaded sources, each with the workers that hold it."""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict, deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from toolcrib.core.background import Background
+from toolcrib.core.result import Halt
+from toolcrib.executors.sandbox.pool import Pool, setting
+from toolcrib.executors.sandbox.worker import Worker
+
+_PATIENCE_SECONDS = 0.05
+_FAILURE_SECONDS = 1.0
+Load = Callable[[], Awaitable[Worker]]
+
+
+class Key(NamedTuple):
+    """Calls share globals only if they agree on all of this."""
+
+    tool: str
+    code: str
+    tenant: str | None
+
+
+@dataclass
+class Counters:
+    hits: int = 0
+    misses: int = 0
+    evictions: int = 0
+    loads: int = 0
+    load_seconds: float = 0
+
+
+class Entry:
+    def __init__(self) -> None:
+        self.idle: list[Worker] = []
+        self.waiting: deque[asyncio.Future[Worker]] = deque()
+        self.workers: set[Worker] = set()
+        self.loading = 0
+        self.timer: asyncio.TimerHandle | None = None
+        self.failure: tuple[float, Halt] | None = None
+        self.dropped = False
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.loading or self.waiting or any(w.busy and not w.ended for w in self.workers))
+
+
+class Loader:
+    """A worker runs one call at a time, so that killing it costs one call. Calls that arrive together share one load;
+    more workers are started only for calls that have been kept waiting."""
+
+    def __init__(self, *, confined: bool) -> None:
+        self.pool = Pool(confined=confined, evict_one=self._evict_one)
+        self.counters = Counters()
+        self._size = setting("TOOLCRIB_SANDBOX_CACHE_SIZE") or 256
+        self._entries: OrderedDict[Key, Entry] = OrderedDict()
+        self._background = Background()
+
+    def entry(self, key: Key) -> Entry:
+        if entry := self._entries.get(key):
+            self.counters.hits += 1
+            self._entries.move_to_end(key)
+            return entry
+        self.counters.misses += 1
+        while len(self._entries) >= self._size:
+            self._drop(
+                next((old for old, entry in self._entries.items() if not entry.in_use), next(iter(self._entries)))
+            )
+        return self._entries.setdefault(key, Entry())
+
+    def holds(self, tool: str, code: str) -> bool:
+        """Whether a worker has this source or is loading it, for any tenant."""
+        entries = (entry for key, entry in self._entries.items() if key.tool == tool and key.code == code)
+        return any(entry.loading or not all(worker.ended for worker in entry.workers) for entry in entries)
+
+    async def acquire(self, entry: Entry, load: Load) -> Worker:
+        """Gives a worker that is running, so that a call starts as soon as it is sent."""
+        while True:
+            worker = entry.idle.pop() if entry.idle else await self._wait_for_worker(entry, load)
+            worker.busy = True
+            if worker.paused and not worker.ended:
+                try:
+                    await self.pool.resume(worker)
+                except asyncio.CancelledError:
+                    self.release(entry, worker, load)
+                    raise
+            if not worker.ended:
+                return worker
+            self.release(entry, worker, load)
+
+    async def _wait_for_worker(self, entry: Entry, load: Load) -> Worker:
+        if entry.failure and time.monotonic() < entry.failure[0]:
+            raise _copy(entry.failure[1])
+        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        entry.waiting.append(turn)
+        self._supply(entry, load)
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            with contextlib.suppress(ValueError):
+                entry.waiting.remove(turn)
+            if turn.done() and not turn.cancelled() and not turn.exception():
+                self.release(entry, turn.result(), load)
+            raise
+
+    def release(self, entry: Entry, worker: Worker, load: Load) -> None:
+        while entry.waiting and not worker.ended:
+            if not (turn := entry.waiting.popleft()).done():
+                turn.set_result(worker)
+                break
+        else:
+            worker.busy = False
+            if entry.dropped:
+                worker.kill()
+            elif not worker.ended:
+                entry.idle.append(worker)
+        if entry.waiting:
+            self._supply(entry, load)
+
+    def _supply(self, entry: Entry, load: Load) -> None:
+        entry.workers = {worker for worker in entry.workers if not worker.ended}
+        if not entry.workers and not entry.loading:
+            self._start(entry, load)
+        elif entry.workers and entry.waiting and not entry.timer:
+            loop = asyncio.get_running_loop()
+            entry.timer = loop.call_later(_PATIENCE_SECONDS, self._grow, entry, entry.waiting[-1], load)
+
+    def _grow(self, entry: Entry, watched: asyncio.Future[Worker], load: Load) -> None:
+        entry.timer = None
+        if not watched.done():
+            for _ in range(len(entry.waiting) - entry.loading):
+                self._start(entry, load)
+        elif entry.waiting:
+            self._supply(entry, load)
+
+    def _start(self, entry: Entry, load: Load) -> None:
+        entry.loading += 1
+        self._background.start(self._load(entry, load))
+
+    async def _load(self, entry: Entry, load: Load) -> None:
+        started = time.monotonic()
+        try:
+            worker = await load()
+        except Halt as halt:
+            if all(other.ended for other in entry.workers):  # Otherwise those will serve the calls that wait.
+                entry.failure = time.monotonic() + _FAILURE_SECONDS, halt
+                while entry.waiting:
+                    if not (turn := entry.waiting.popleft()).done():
+                        turn.set_exception(_copy(halt))
+            return
+        finally:
+            entry.loading -= 1
+            self.counters.loads += 1
+            self.counters.load_seconds += time.monotonic() - started
+        entry.workers.add(worker)
+        self.release(entry, worker, load)
+
+    def _evict_one(self) -> bool:
+        """Frees the memory of the least recently used idle worker."""
+        for key, entry in self._entries.items():
+            if entry.idle:
+                entry.idle.pop(0).kill()
+                if not entry.idle and not entry.in_use:
+                    self._drop(key)
+                return True
+        return False
+
+    def retain(self, wanted: Callable[[Key], bool]) -> None:
+        for key in [key for key in self._entries if not wanted(key)]:
+            self._drop(key)
+
+    def _drop(self, key: Key) -> None:
+        """A worker in mid-call is left to finish, and ends when it is released."""
+        entry = self._entries.pop(key)
+        entry.dropped = True
+        self.counters.evictions += 1
+        while entry.idle:
+            entry.idle.pop().kill()
+
+    async def close(self) -> None:
+        await self._background.aclose()
+        self.pool.close()
+
+
+def _copy(halt: Halt) -> Halt:
+    """Each call needs a result of its own."""
+    return Halt(halt.result.status, halt.result.reason, halt.cause, advice=halt.result.text[len(halt.cause) :])

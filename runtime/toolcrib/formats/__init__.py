@@ -1,1 +1,0 @@
-"""Tool definitions as each model provider takes them. No I/O."""

@@ -1,0 +1,146 @@
+"""People: a JWT from one OpenID Connect issuer."""
+
+import asyncio
+import math
+import ssl
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import jwt
+from yarl import URL
+
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.clients.proxies import Proxies
+from toolcrib.gateway.auth.identity import OUTAGE_SECONDS, Outage, Refusal
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+REFETCH_SECONDS = 5.0
+_KEYS_SECONDS = 300
+_ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]
+
+
+@dataclass(frozen=True)
+class Provider:
+    issuer: str
+    audience: str
+    required_group: str
+    user_claim: str = "sub"
+    user_prefix: str | None = None
+    groups_claim: str = "groups"
+    groups_prefix: str = ""
+    tenant_claim: str | None = None
+    permissions_claim: str | None = None
+    ca_file: Path | None = None
+
+
+class People:
+    def __init__(self, provider: Provider) -> None:
+        if not provider.required_group:
+            raise ToolcribError("--oidc-issuer needs --oidc-required-group: the group that may call tools")
+        try:
+            _protected(provider.issuer)
+            self._tls = ssl.create_default_context(cafile=provider.ca_file)
+        except (ValueError, OSError) as error:
+            raise ToolcribError(f"cannot use the OIDC issuer or its CA file: {error}") from None
+        # The API server's own rule, so that the same settings give a person the same name in both.
+        usual = "" if provider.user_claim == "email" else f"{provider.issuer}#"
+        self._prefix = "" if provider.user_prefix == "-" else provider.user_prefix or usual
+        self._provider = provider
+        self._keys: list[jwt.PyJWK] = []
+        self._fetched = self._tried = -math.inf
+        self._failure: Exception | None = None
+        self._fetching = asyncio.Lock()
+
+    async def check(self, token: str, _: Json) -> Caller:
+        provider, cause = self._provider, "the issuer has no such key"
+        try:
+            keys = await self._keys_named(jwt.get_unverified_header(token).get("kid"))
+        except jwt.PyJWTError:
+            keys = []
+        for key in keys:
+            try:
+                claims = jwt.decode(
+                    token, key, _ALGORITHMS, audience=provider.audience, issuer=provider.issuer, leeway=30
+                )
+                return self._caller(claims)
+            except jwt.PyJWTError as error:
+                cause = str(error)
+        raise Refusal(401, f"The token is not valid: {cause}.")
+
+    def _caller(self, claims: Json) -> Caller:
+        provider = self._provider
+        name, tenant = claims.get(provider.user_claim), claims.get(provider.tenant_claim or "")
+        if not name or not isinstance(name, str):
+            raise Refusal(401, f'The token has no text in the claim "{provider.user_claim}".')
+        if provider.user_claim == "email" and claims.get("email_verified", True) is not True:
+            raise Refusal(401, "The token's email address is not verified.")
+        if name.startswith("system:") or (self._prefix + name).startswith("system:"):
+            raise Refusal(401, 'User names that begin with "system:" are kept for Kubernetes.')
+        if not isinstance(tenant, str | None):
+            raise Refusal(401, f'The claim "{provider.tenant_claim}" must be text.')
+        groups = _texts(claims, provider.groups_claim)
+        if provider.required_group not in groups:
+            raise Refusal(403, f'Only the group "{provider.required_group}" may call tools here.')
+        groups = [provider.groups_prefix + group for group in groups]
+        permissions = _texts(claims, provider.permissions_claim or "", spaced=True)
+        return Caller(
+            user=self._prefix + name,
+            tenant=tenant,
+            groups=[group for group in groups if not group.startswith("system:")],
+            permissions=permissions,
+            agent=f"oidc/{claims.get('azp') or claims.get('client_id') or 'unknown'}",  # No service account has a "/".
+        )
+
+    async def _keys_named(self, name: object) -> list[jwt.PyJWK]:
+        def named() -> list[jwt.PyJWK]:
+            return [key for key in self._keys if name in (None, key.key_id)]
+
+        if not named() or time.monotonic() - self._fetched > _KEYS_SECONDS:
+            async with self._fetching:
+                if time.monotonic() - self._tried > REFETCH_SECONDS:  # Made-up key names must not flood the issuer.
+                    await self._fetch()
+            if self._failure and (not named() or time.monotonic() - self._fetched > OUTAGE_SECONDS):
+                raise Outage(f"{self._provider.issuer}: {self._failure!r}")
+        return named()
+
+    async def _fetch(self) -> None:
+        issuer = self._provider.issuer
+        try:
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
+                about = await self._get(session, f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+                if about["issuer"] != issuer:
+                    raise ValueError(f"it calls itself {about['issuer']!r}")
+                keys = jwt.PyJWKSet.from_dict(await self._get(session, about["jwks_uri"]))
+            self._keys = [key for key in keys if key.algorithm_name in _ALGORITHMS and key.public_key_use != "enc"]
+            self._fetched, self._failure = time.monotonic(), None
+        except (aiohttp.ClientError, OSError, ValueError, KeyError, TypeError, jwt.PyJWTError) as error:
+            self._failure = error
+        self._tried = time.monotonic()
+
+    async def _get(self, session: aiohttp.ClientSession, url: str) -> Json:
+        address = _protected(url)
+        proxy = Proxies().route(address)
+        async with session.get(address, ssl=self._tls, proxy=proxy, allow_redirects=False) as response:
+            if response.status != 200:
+                raise ValueError(f"{url} answered {response.status}")
+            return dict(await response.json(content_type=None))
+
+
+def _protected(text: str) -> URL:
+    url = URL(text)
+    if url.scheme != "https" and (url.scheme != "http" or url.host not in LOOPBACK):
+        raise ValueError(f"{text} is not an https URL")
+    return url
+
+
+def _texts(claims: Json, name: str, *, spaced: bool = False) -> list[str]:
+    value = claims.get(name) or []
+    if isinstance(value, str):
+        return value.split() if spaced else [value]
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise Refusal(401, f'The claim "{name}" must be text, or a list of texts.')
+    return value

@@ -1,1 +1,0 @@
-"""A caller's list of tools: narrowed, searched and cached."""

@@ -1,1 +1,0 @@
-"""`toolcrib up`: the whole system on loopback, with no Docker."""

@@ -1,1 +1,0 @@
-"""What people do to tools and approvals. The command line and the page both call these."""

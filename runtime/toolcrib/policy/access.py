@@ -1,0 +1,177 @@
+"""What the policies make of one caller's use of one tool. The order of policies and rules never matters."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from toolcrib.core.caller import Caller
+from toolcrib.core.result import Halt, denied, unavailable
+from toolcrib.resources.base import seconds
+from toolcrib.resources.tool import Approval, Controls
+from toolcrib.policy.expression import Outcome
+from toolcrib.policy.policy import BoundRule, Policy
+
+Versions = tuple[Policy, ...]
+"""Every version of one policy that is in force."""
+
+
+class Need(NamedTuple):
+    """The approval that a call needs."""
+
+    by: Literal["Approver", "Caller"]
+    people: int
+    expires_after: float
+    why: tuple[str, ...]
+    rule: str
+
+
+class Bar(NamedTuple):
+    """Why a call may not start. `why` continues a sentence that begins with the tool's name."""
+
+    status: Literal["denied", "unavailable"]
+    reason: str
+    why: str
+    rule: str | None = None
+
+    def halt(self, tool: str) -> Halt:
+        return (denied if self.status == "denied" else unavailable)(self.reason, f'"{tool}" {self.why}')
+
+
+@dataclass(slots=True)
+class Verdict:
+    bar: Bar | None = None
+    need: Need | None = None
+    outcomes: dict[BoundRule, Outcome] = field(default_factory=dict)
+    """The rules that cover this caller and have been tested."""
+    open: Sequence[BoundRule] = ()
+    """Those that depend on the call itself."""
+    limits: Sequence[BoundRule] = ()
+    dry_run: Sequence[BoundRule] = ()
+    """What policies in DryRun would have done, rate limits apart."""
+
+
+def applies(rule: BoundRule, outcome: Outcome) -> bool:
+    """Failure closes: a rule that cannot be tested restricts, and does not grant."""
+    return outcome is True or (outcome is not False and rule.action != "Grant")
+
+
+def _need(approval: Approval, why: str, rule: str) -> Need:
+    return Need(approval.by, approval.count, seconds(approval.expires_after), (why,), rule)
+
+
+def _strictest(needs: Iterable[Need | None]) -> Need | None:
+    ranked = sorted(filter(None, needs), key=lambda need: (need.by != "Approver", -need.people, need.rule))
+    if not ranked:
+        return None
+    return ranked[0]._replace(
+        expires_after=min(need.expires_after for need in ranked),
+        why=tuple(sorted({why for need in ranked for why in need.why})),
+    )
+
+
+def sentence(rule: BoundRule, outcome: Outcome = True) -> str:
+    message = (rule.spec.message or "").strip()
+    said = f'policy "{rule.policy}"' + (f": {message.removesuffix('.')}." if message else ".")
+    return said if outcome is True else f"{said} Its rule could not be evaluated ({outcome}), so it fails closed."
+
+
+class Access:
+    """Each spec in play for a tool, with the policies that select it. Tools that are alike share one."""
+
+    def __init__(
+        self,
+        controls: Sequence[Controls],
+        policies: Sequence[Policy],
+        grantors: Sequence[Sequence[Versions]],
+        unmet: Sequence[str],
+    ) -> None:
+        """`grantors` has the policies that may grant, for each spec. `unmet` says what `requiredPolicies` lacks."""
+        self.policies = policies
+        self.bar = self._bar(controls, unmet)
+        asks = (control.approval for control in controls if control.approval)
+        self.need = _strictest(_need(ask, "Required by the Tool.", "spec.approval") for ask in asks)
+        # A Grant that selects only an edited spec must not open the revision that is still being served.
+        self._required = [
+            (set(control.required_permissions), its_grantors)
+            for control, its_grantors in zip(controls, grantors, strict=True)
+            if control.required_permissions
+        ]
+
+    def _bar(self, controls: Sequence[Controls], unmet: Sequence[str]) -> Bar | None:
+        if not all(control.enabled for control in controls):
+            return Bar("denied", "disabled", "is disabled.", "spec.enabled")
+        for policy in self.policies:
+            if policy.spec is None:
+                why = f'falls under policy "{policy.name}", which this Toolbox cannot read ({policy.problem}).'
+                return Bar("unavailable", "policy_unreadable", why, policy.name)
+        if unmet:
+            why = f"waits for a policy that it requires: {'; '.join(unmet)}."
+            return Bar("unavailable", "policy_missing", why, "spec.requiredPolicies")
+        return None
+
+    def verdict(self, caller: Caller) -> Verdict:
+        """All that can be told without the call. A bar here also hides the tool."""
+        if self.bar:
+            return Verdict(self.bar)
+        outcomes: dict[BoundRule, Outcome] = {}
+        waiting = []
+        for rule in (rule for policy in self.policies for rule in policy.rules_for(caller)):
+            if rule.action == "Grant" and not self._required:
+                continue
+            if not rule.conditional:
+                outcomes[rule] = True
+            elif rule.action == "Grant" and rule.when and rule.when.variables <= {"caller"}:
+                outcomes[rule] = rule.when.test({}, caller, {})
+            else:
+                waiting.append(rule)
+        return self._weigh(caller, outcomes, waiting)
+
+    def complete(self, partial: Verdict, caller: Caller, test: Callable[[BoundRule], Outcome]) -> Verdict:
+        """The verdict on one call. Rules that do not hold are left out of it."""
+        held = {rule: outcome for rule in partial.open if (outcome := test(rule)) is not False}
+        return self._weigh(caller, partial.outcomes | held, ()) if held or self._required else partial
+
+    def _weigh(self, caller: Caller, outcomes: dict[BoundRule, Outcome], waiting: Sequence[BoundRule]) -> Verdict:
+        fired = sorted((rule for rule in outcomes if applies(rule, outcomes[rule])), key=lambda rule: rule.id)
+        enforced = [rule for rule in fired if rule.enforced]
+        needs = (
+            _need(rule.spec.approval or Approval(), f"Required by {sentence(rule, outcomes[rule])}", rule.id)
+            for rule in enforced
+            if rule.action == "RequireApproval"
+        )
+        bar = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
+        limits = [rule for rule in fired if rule.action == "RateLimit"]
+        dry_run = [rule for rule in fired if not rule.enforced and rule.action != "RateLimit"]
+        return Verdict(bar, None if bar else _strictest([self.need, *needs]), outcomes, waiting, limits, dry_run)
+
+    def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
+        missing: set[str] = set()
+        holding = {rule for rule in rules if rule.enforced}
+        for required, grantors in self._required:
+            granted = (_granted(versions, holding) for versions in grantors)
+            missing |= required.difference(caller.permissions, *granted)
+        if not missing:
+            return None
+        why = f"needs a permission that this caller lacks: {', '.join(sorted(missing))}."
+        for rule, outcome in outcomes.items():
+            if isinstance(outcome, str) and missing.intersection(rule.spec.permissions or ()):
+                why += f" It is not granted by {sentence(rule, outcome)}"
+        return Bar("denied", "permission", why, "spec.requiredPermissions")
+
+
+def _granted(versions: Versions, holding: set[BoundRule]) -> set[str]:
+    """While a policy is changing, it grants only what all its versions grant."""
+    each = (
+        {name for rule in holding.intersection(one.rules) for name in rule.spec.permissions or ()} for one in versions
+    )
+    return set.intersection(*each)
+
+
+def _denial(enforced: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
+    denials = (rule for rule in enforced if rule.action == "Deny")
+    rule = min(denials, key=lambda rule: outcomes[rule] is not True, default=None)
+    if rule is None:
+        return None
+    subject = "is denied, for this call," if rule.conditional else "is denied"
+    reason = "policy" if outcomes[rule] is True else "rule_error"
+    return Bar("denied", reason, f"{subject} by {sentence(rule, outcomes[rule])}", rule.id)

@@ -1,0 +1,1 @@
+"""What `sql()` tells a rule about a statement."""

@@ -1,1 +1,0 @@
-"""What is kept of each call: its audit record, and its metrics."""

@@ -1,1 +1,0 @@
-"""Runs inline source in confined worker processes."""

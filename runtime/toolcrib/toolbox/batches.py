@@ -1,0 +1,166 @@
+"""A provider's tool calls, and the messages that answer them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Result
+from toolcrib.core import media
+from toolcrib.core.media import PDF, File
+from toolcrib.toolbox.lists.providers import FORMATS, Format
+
+NO_ID = Result("invalid", "no_id", "The call has no id, so it cannot be answered. It did not run.")
+_TYPES: dict[str, Format] = {"function": "openai", "function_call": "openai-responses", "tool_use": "anthropic"}
+_KEYS: dict[str, Format] = {"functionCall": "gemini", "function_call": "gemini", "toolUse": "bedrock", "params": "mcp"}
+_CARRIED: dict[Format, frozenset[str]] = {
+    "openai-responses": media.IMAGES_AND_PDF,
+    "anthropic": media.IMAGES_AND_PDF,
+    "gemini": media.IMAGES_AND_PDF - {"image/gif"},
+    "bedrock": media.IMAGES_AND_PDF,
+}
+"""The media types that each provider takes in a tool's result."""
+
+
+class ToolCall(NamedTuple):
+    """One call, with its arguments as the model wrote them."""
+
+    id: str | int | None
+    name: str
+    arguments: Any
+    answerable: bool
+
+
+@dataclass(slots=True)
+class Batch:
+    """`results[n]` answers `calls[n]`. Replace a pending result with its outcome, and `messages` follows."""
+
+    format: Format
+    calls: list[ToolCall]
+    results: list[Result]
+
+    @property
+    def messages(self) -> list[Json]:
+        """What to add to the conversation, after the model's own message."""
+        pairs = zip(self.calls, self.results, strict=True)
+        answers = [_answer(call, result, self.format) for call, result in pairs if call.answerable]
+        holder = {"anthropic": "content", "bedrock": "content", "gemini": "parts"}.get(self.format)
+        return [{"role": "user", holder: answers}] if holder and answers else answers
+
+
+def calls_in(given: object, format: Format) -> list[ToolCall]:
+    """Leaves out text, reasoning and the tools that the provider runs. Raises for what the host got wrong."""
+    if format not in FORMATS:
+        raise ToolcribError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    items = _items(given)
+    for item in items:
+        if (marked := _marked(item)) not in (None, format):
+            raise ToolcribError(f"these tool calls are in the format {marked}, not {format}")
+    return [call for item in items if (call := _call(item, format))]
+
+
+def _get(item: object, *names: str) -> Any:
+    """The first of these fields that a dict, or an SDK's object, has."""
+    values = (item.get(name) if isinstance(item, Mapping) else getattr(item, name, None) for name in names)
+    return next((value for value in values if value is not None), None)
+
+
+def _items(given: object) -> list[Any]:
+    if given is None or isinstance(given, list | tuple):
+        if any(isinstance(item, list) or any(map(_marked, _held(item))) for item in given or ()):
+            raise ToolcribError("expected one assistant message, not a list of messages")
+        return list(given or ())
+    if not (items := _held(given)) and not _get(given, "role") and _get(given, "output") != []:
+        raise ToolcribError(
+            f"expected a list of tool calls, or the assistant message that holds them, not this {type(given).__name__}"
+        )
+    return items
+
+
+def _held(message: object) -> list[Any]:
+    fields = (_get(message, name) for name in ("tool_calls", "content", "parts", "output"))
+    return [item for field in fields if isinstance(field, list | tuple) for item in field]
+
+
+def _marked(item: object) -> Format | None:
+    """The format that an item is plainly a call in."""
+    if isinstance(kind := _get(item, "type"), str):
+        return _TYPES.get(kind)
+    return next((format for key, format in _KEYS.items() if _get(item, key) is not None), None)
+
+
+def _call(item: object, format: Format) -> ToolCall | None:
+    body, id = item, _get(item, "id")
+    match format:
+        case "openai":
+            body = _get(item, "function")
+        case "openai-responses":
+            id = _get(item, "call_id")
+        case "gemini":
+            body = _get(item, "functionCall", "function_call") or item
+            id = _get(body, "id")
+        case "bedrock":
+            body = _get(item, "toolUse") or item
+            id = _get(body, "toolUseId")
+        case "mcp":
+            body = _get(item, "params") or item
+    name, kind = _get(body, "name"), _get(body, "type")
+    if kind == "server_tool_use" or _get(item, "method") not in (None, "tools/call"):
+        return None
+    if not _marked(item) and (kind is not None or (id is None and name is None)):
+        return None
+    if not id or type(id) is not str:
+        id = id if format == "mcp" and type(id) in (int, str) else None
+    arguments = _get(body, "arguments", "input", "args")
+    return ToolCall(id, name if isinstance(name, str) else "", arguments, bool(id) or format in ("gemini", "mcp"))
+
+
+def _answer(call: ToolCall, result: Result, format: Format) -> Json:
+    failed = result.status != "ok"
+    if format == "mcp":
+        answer: Json = {"content": result.content or [{"type": "text", "text": result.text}], "isError": failed}
+        if not failed and isinstance(value := to_jsonable_python(result.value, inf_nan_mode="strings"), dict):
+            answer["structuredContent"] = value
+        return answer if call.id is None else {"jsonrpc": "2.0", "id": call.id, "result": answer}
+    text, files = media.for_model(result, _CARRIED.get(format, ()))
+    text = text if text.strip() else "(no output)"  # Some providers refuse a blank text.
+    blocks = [_block(file, format, f"{call.id}-{index}") for index, file in enumerate(files)]
+    match format:
+        case "openai":
+            return {"role": "tool", "tool_call_id": call.id, "content": text}
+        case "openai-responses":
+            output = [{"type": "input_text", "text": text}, *blocks] if blocks else text
+            return {"type": "function_call_output", "call_id": call.id, "output": output}
+        case "anthropic":
+            content = [{"type": "text", "text": text}, *blocks]
+            return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": failed}
+        case "gemini":
+            optional = {key: value for key, value in (("id", call.id), ("parts", blocks)) if value}
+            response = {"name": call.name or "unnamed", "response": {"error" if failed else "output": text}}
+            return {"functionResponse": response | optional}
+        case "bedrock":
+            flag = {"status": "error"} if failed else {}
+            return {"toolResult": {"toolUseId": call.id, "content": [{"text": text}, *blocks], **flag}}
+
+
+def _block(file: File, format: Format, place: str) -> Json:
+    is_pdf = file.media_type == PDF
+    match format:
+        case "openai-responses" if is_pdf:
+            return {"type": "input_file", "filename": f"{file.name}.pdf", "file_data": file.url}
+        case "openai-responses":
+            return {"type": "input_image", "image_url": file.url}
+        case "anthropic":
+            source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+            return {"type": "document" if is_pdf else "image", "source": source}
+        case "bedrock" if is_pdf:  # Two documents in one conversation may not share a name, even if they are equal.
+            name = f"file-{jsontext.digest(place, 12)}"
+            return {"document": {"format": "pdf", "name": name, "source": {"bytes": file.data}}}
+        case "bedrock":
+            return {"image": {"format": file.format, "source": {"bytes": file.data}}}
+        case _:
+            return {"inlineData": {"mimeType": file.media_type, "data": file.base64}}

@@ -1,0 +1,93 @@
+"""What a Toolbox can offer right now: the current snapshot, seen through what this process can run."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from toolcrib.policy.snapshot import Policies, Snapshot, Tool, Version
+from toolcrib.core import jsontext
+from toolcrib.core.caller import Caller
+from toolcrib.core.result import denied, unavailable
+from toolcrib.executors.base import Executor
+from toolcrib.core import names
+from toolcrib.policy.access import Access, Bar, Verdict
+
+_CLOSED = Bar("unavailable", "closed", "cannot be called here: the Toolbox is closing.")
+
+
+class Catalogue:
+    def __init__(self, executors: dict[str, Executor]) -> None:
+        self.snapshot = Snapshot()
+        self.executors = executors
+        self._listeners: set[asyncio.Event] = set()
+        self.observers: list[Callable[[], None]] = []
+        self.unhealthy: dict[tuple[str, str], str] = {}
+        """Why, by name and revision."""
+        self.cleared: dict[tuple[str, Caller], tuple[Tool, Version, Access, Verdict]] = {}
+        """Who has passed all the checks that do not depend on arguments, since the last change."""
+        self._aliases: dict[str, str] = {}
+        self._aliased: Snapshot | None = None
+
+    def swap(self, snapshot: Snapshot) -> None:
+        if self.snapshot.policies.bar is not _CLOSED:
+            self.snapshot = snapshot
+            self.touch()
+
+    def close(self) -> None:
+        """No call starts after this, and those that wait for an approval are answered."""
+        self.swap(dataclasses.replace(self.snapshot, policies=Policies(bar=_CLOSED)))
+
+    def touch(self) -> None:
+        """Announces that some caller's list may have changed."""
+        self.cleared.clear()
+        for observer in self.observers:
+            observer()
+        for listener in self._listeners:
+            listener.set()
+
+    @contextlib.contextmanager
+    def listening(self, event: asyncio.Event) -> Iterator[None]:
+        self._listeners.add(event)
+        try:
+            yield
+        finally:
+            self._listeners.discard(event)
+
+    def resolve(self, name: object) -> str:
+        """The name of the tool that a model means, which it may know by an alias."""
+        if not isinstance(name, str):
+            return ""
+        if not name.isascii():
+            return jsontext.encodable(name)
+        if name in self._aliases:
+            return self._aliases[name]
+        if not names.is_alias(name):
+            return name
+        snapshot = self.snapshot
+        if self._aliased is not snapshot:
+            self._aliases = {names.alias(known): known for known in (*snapshot.tools, *snapshot.unreadable)}
+            self._aliased = snapshot
+        # The alias of a tool that is gone must not reach another that has taken it as a name.
+        return self._aliases.get(name, f"{name} (an alias)" if name in snapshot.tools else name)
+
+    def find(self, name: str, caller: Caller) -> tuple[Tool, Version]:
+        snapshot = self.snapshot
+        tool = snapshot.tools.get(name)
+        if tool and (version := tool.version_for(caller)):
+            return tool, version
+        shown = jsontext.dump(jsontext.clip(name, 100))
+        if state := snapshot.unreadable.get(name):
+            raise unavailable("state_unreadable", f"{shown} needs a newer Toolcrib here ({state.cause}).")
+        raise denied("unknown_tool", f"There is no tool {shown}: it never existed, or it has been removed.")
+
+    def serves(self, name: str, code: str) -> bool:
+        tool = self.snapshot.tools.get(name)
+        return tool is not None and any(version.release.definition.code == code for version in tool.versions)
+
+    def obstacle(self, version: Version) -> tuple[str, str] | None:
+        """A reason, and the rest of a sentence that begins with the tool's name."""
+        if self.unhealthy and (cause := self.unhealthy.get((version.release.face.name, version.revision))):
+            return "unhealthy", f"is failing its health check ({cause})."
+        lack = self.executors[version.implementation].obstacle(version.release)
+        return ("not_runnable", lack) if lack else None

@@ -1,0 +1,128 @@
+"""Probes tools from where they are called, and takes those that keep failing out of service."""
+
+import asyncio
+import functools
+import logging
+import random
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.load_checks import LoadChecks
+from toolcrib.core.background import Background
+from toolcrib.core.masking import printable
+from toolcrib.core.result import Halt, unavailable
+from toolcrib.executors.base import Probe
+from toolcrib.executors.inline import InlineTools
+from toolcrib.clients.http import Outbound
+from toolcrib.resources.base import seconds
+from toolcrib.resources.tool import HealthCheck
+from toolcrib.state.format import Release
+
+log = logging.getLogger("toolcrib")
+
+
+@dataclass
+class _Watch:
+    """One probe, and all the tools that share it."""
+
+    probe: Probe
+    check: HealthCheck
+    tools: list[tuple[str, str]] = field(default_factory=list)
+    cause: str | None = None
+    task: asyncio.Task[None] | None = None
+
+
+class Health:
+    """Keeps the catalogue's list of unhealthy tools, from their probes and from loading their source."""
+
+    def __init__(self, catalogue: Catalogue, outbound: Outbound, background: Background) -> None:
+        self._catalogue, self._outbound, self._background = catalogue, outbound, background
+        self._watches: dict[Hashable, _Watch] = {}
+        self._usual = HealthCheck()
+        inline = catalogue.executors["python"]
+        assert isinstance(inline, InlineTools)
+        self._loads = LoadChecks(inline, self._publish)
+
+    async def follow(self) -> None:
+        self._background.start(self._loads.check_new())
+        self._background.start(self._loads.retry_failed())
+        changed = asyncio.Event()
+        changed.set()
+        with self._catalogue.listening(changed):
+            while await changed.wait():
+                await asyncio.sleep(0.05 + len(self._catalogue.snapshot.tools) / 10_000)
+                changed.clear()
+                self._survey()
+
+    def _in_service(self, release: Release) -> bool:
+        executor = self._catalogue.executors[release.definition.implementation]
+        return release.face.enabled and not executor.obstacle(release)
+
+    def _probe(self, release: Release) -> Probe | None:
+        executor, check = self._catalogue.executors[release.definition.implementation], release.face.health_check
+        if check and check.url:
+            return Probe(check.url, functools.partial(self._get, check.url))
+        return executor.probe(release)
+
+    async def _get(self, url: str) -> None:
+        async with self._outbound.request("GET", URL(url)) as response:
+            if response.status >= 400:
+                raise unavailable("unhealthy", f"It answered {response.status}.")
+
+    def _survey(self) -> None:
+        old, self._watches = self._watches, {}
+        inline = {}
+        for name, tool in self._catalogue.snapshot.tools.items():
+            for release in filter(self._in_service, tool.state.releases):
+                if release.definition.python:
+                    inline[name, release.revision] = release
+                if probe := self._probe(release):
+                    check = release.face.health_check or self._usual
+                    if (watch := self._watches.get(key := (probe.key, check))) is None:
+                        watch = self._watches[key] = old.pop(key) if key in old else _Watch(probe, check)
+                        watch.probe, watch.tools = probe, []
+                        watch.task = watch.task or self._background.start(self._keep_probing(watch))
+                    watch.tools.append((name, release.revision))
+        for watch in old.values():
+            assert watch.task
+            watch.task.cancel()
+        self._loads.track(inline)
+        self._publish()
+
+    async def _keep_probing(self, watch: _Watch) -> None:
+        interval, failures = seconds(watch.check.interval), 0
+        await asyncio.sleep(random.uniform(0, interval))
+        while True:
+            cause = await _failure(watch)
+            failures = failures + 1 if cause else 0
+            if bool(watch.cause) != (failures >= watch.check.unhealthy_threshold):
+                watch.cause = cause
+                log.warning(
+                    "%s is %s", watch.tools[0][0], f"unhealthy: {printable(cause)}" if cause else "healthy again"
+                )
+                self._publish()
+            await asyncio.sleep(interval * random.uniform(0.9, 1.1))
+
+    def _publish(self) -> None:
+        unhealthy = {tool: watch.cause for watch in self._watches.values() if watch.cause for tool in watch.tools}
+        unhealthy |= self._loads.causes
+        if unhealthy != self._catalogue.unhealthy:
+            self._catalogue.unhealthy = unhealthy
+            self._catalogue.touch()
+
+
+async def _failure(watch: _Watch) -> str | None:
+    """Only the kind of failure is told, since its text may hold a Secret."""
+    try:
+        async with asyncio.timeout(seconds(watch.check.timeout)):
+            return "the check gave False" if await watch.probe.run() is False else None
+    except TimeoutError:
+        return f"no answer within {watch.check.timeout}"
+    except Halt as halt:
+        busy = halt.result.status == "limited"
+        return None if busy else f"{halt.result.status}, {halt.result.reason}"
+    except (Exception, SystemExit) as error:
+        return type(error).__name__

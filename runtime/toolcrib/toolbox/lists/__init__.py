@@ -1,0 +1,1 @@
+"""Lists of tools for each caller, in each model provider's format."""

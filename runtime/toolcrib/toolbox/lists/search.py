@@ -1,0 +1,69 @@
+"""Keyword search over tools, ranked by SQLite's BM25."""
+
+import itertools
+import re
+import sqlite3
+import threading
+import unicodedata
+import weakref
+from collections.abc import Container
+
+from toolcrib.policy.snapshot import Version
+from toolcrib.core.errors import ToolcribError
+
+MAX_QUERY = 10_000
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no spaces between words.
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+
+
+def _words(text: str) -> list[str]:
+    """Letters and digits only. `newGitHubIssue` counts whole, as its parts, and as each pair, such as `GitHub`."""
+    words = _WORD.findall(unicodedata.normalize("NFKC", text))
+    for parts in [_HUMP.split(word) for word in words if not word.islower()]:
+        words += parts if len(parts) > 1 else ()
+        words += map("".join, itertools.pairwise(parts)) if len(parts) > 2 else ()
+    return words
+
+
+def _columns(version: Version) -> list[str]:
+    release = version.release
+    about = f"{release.face.group or ''} {release.definition.description}"
+    return [" ".join(_words(text)) for text in (release.face.name, about, " ".join(release.argument_names))]
+
+
+class Index:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.execute("CREATE VIRTUAL TABLE tools USING fts5(name, about, arguments, tokenize='porter unicode61')")
+        self._rows: dict[int, tuple[str, Version]] = {}
+        self._numbers = itertools.count()
+        self._holds: frozenset[Version] = frozenset()
+
+    def ranked(self, query: str, every: frozenset[Version], among: Container[Version]) -> list[Version]:
+        """Those of `among` that have any of the query's words, the best first. `every` is all there is to index."""
+        if len(query) > MAX_QUERY:
+            raise ToolcribError(f"query is over the limit of {MAX_QUERY:,} characters")
+        words = dict.fromkeys(word.lower() for word in _words(query))
+        if not words:
+            return []
+        match = " OR ".join(f'"{word}"' for word in words)
+        with self._lock:
+            if every is not self._holds:
+                self._update(every)
+            hits = self._db.execute("SELECT bm25(tools, 5, 1, 0.5), rowid FROM tools WHERE tools MATCH ?", [match])
+            found = [(score, *row) for score, number in hits if (row := self._rows[number])[1] in among]
+        return [version for _, _, version in sorted(found)]
+
+    def _update(self, every: frozenset[Version]) -> None:
+        with self._db:
+            for number in [number for number, (_, version) in self._rows.items() if version not in every]:
+                self._db.execute("DELETE FROM tools WHERE rowid = ?", [number])
+                del self._rows[number]
+            for version in every - self._holds:
+                self._rows[number := next(self._numbers)] = version.release.face.name, version
+                row = [number, *_columns(version)]
+                self._db.execute("INSERT INTO tools(rowid, name, about, arguments) VALUES (?, ?, ?, ?)", row)
+        self._holds = every

@@ -1,0 +1,111 @@
+"""Keeps a catalogue current with one namespace's state ConfigMaps."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import Iterable
+
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.clients.kubernetes.informer import Change, Mirror
+from toolcrib.clients.kubernetes.secrets import WatchedSecrets
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.policy.snapshot import NOT_LOADED, Policies, Snapshot
+from toolcrib.core.background import Background
+from toolcrib.core.errors import ClusterError
+from toolcrib.core.jsontext import Json
+from toolcrib.resources.kinds import CONFIG_MAP, labels_of
+from toolcrib.policy.access import Bar
+from toolcrib.policy.policy import Policy
+from toolcrib.toolbox.sources.stops import Stops
+from toolcrib.state.format import (
+    POLICIES,
+    STATE_LABEL,
+    ToolState,
+    Unreadable,
+    decode_policies,
+    decode_tool,
+)
+
+log = logging.getLogger("toolcrib")
+
+
+class ClusterSource:
+    """All state comes on one watch, so it is applied in the order in which the operator wrote it."""
+
+    def __init__(self, cluster: Cluster, secrets: WatchedSecrets, catalogue: Catalogue) -> None:
+        self._secrets, self._catalogue = secrets, catalogue
+        self._cluster = cluster
+        self._records: list[Json] | Unreadable | None = None
+
+    async def start(self, background: Background, patience: float) -> None:
+        cluster, give_up = self._cluster, asyncio.get_running_loop().time() + patience
+        self._stops = Stops(cluster, self._catalogue, background, self._apply_stops)
+        state = Mirror(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)
+        self._mirrors = [self._stops.mirror, state]  # Stops load before any tool does.
+        for mirror in self._mirrors:
+            while True:
+                try:
+                    await mirror.load()
+                    break
+                except ClusterError as error:
+                    if not error.passing or asyncio.get_running_loop().time() > give_up:
+                        raise
+                    await asyncio.sleep(0.5)
+            background.start(mirror.follow())
+        await self._stops.lift()
+
+    @property
+    def position(self) -> int:
+        return self._mirrors[-1].position
+
+    @property
+    def stops(self) -> dict[str, int]:
+        stops = self._stops.mirror.objects.values()
+        return {stop["metadata"]["uid"]: stop["metadata"]["generation"] for stop in stops}
+
+    def age(self) -> float:
+        return time.monotonic() - min(mirror.contact for mirror in self._mirrors)
+
+    def _apply_stops(self) -> None:
+        self._catalogue.swap(dataclasses.replace(self._catalogue.snapshot, policies=self._policies()))
+
+    def _on_state(self, changes: list[Change]) -> None:
+        if not changes:
+            return
+        snapshot = self._catalogue.snapshot
+        policies = snapshot.policies
+        states: dict[str, ToolState | Unreadable | None] = {}
+        for change in changes:
+            if change.latest["metadata"]["name"] == POLICIES:
+                if change.new:  # Missing policy state never means "no policies": the last copy stays.
+                    self._read_policies(change.new)
+                    policies = self._policies()
+            elif labels_of(change.latest)[STATE_LABEL] == "tool":
+                state = decode_tool(change.latest)
+                gone = not change.new or change.new["metadata"].get("deletionTimestamp")  # A finalizer may keep it.
+                states[state.name] = None if gone else state
+        changed = snapshot.changed(states, policies)
+        self._secrets.track(_secrets(changed, states), _secrets(snapshot, states))
+        self._catalogue.swap(changed)
+
+    def _read_policies(self, config_map: Json) -> None:
+        self._records = records = decode_policies(config_map)
+        if not isinstance(records, Unreadable):
+            self._records = [record for record in records if not record.get("stop")]
+            self._stops.note_state([record for record in records if record.get("stop")])
+
+    def _policies(self) -> Policies:
+        if self._records is None:
+            return NOT_LOADED
+        if isinstance(self._records, Unreadable):
+            log.error("the policy state cannot be read (%s): every tool is unavailable", self._records.cause)
+            return Policies(bar=Bar("unavailable", "state_unreadable", "is under policies that cannot be read here."))
+        compiled = {policy.name: policy for policy in self._catalogue.snapshot.policies.all}
+        kept = (old if (old := compiled.get(r["name"])) and old.record == r else Policy(r) for r in self._records)
+        return Policies([*kept, *self._stops.in_force])
+
+
+def _secrets(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
+    tools = filter(None, map(snapshot.tools.get, names))
+    return [secret for tool in tools for release in tool.state.releases for secret in release.secrets]

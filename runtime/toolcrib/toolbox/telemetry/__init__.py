@@ -1,0 +1,1 @@
+"""What is kept of each call: its audit record, its span and its metrics."""

@@ -1,0 +1,245 @@
+"""The Toolbox: what an agent holds."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Self, TypeVar
+
+from toolcrib.approvals.service import Desk
+from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.clients.redis import Fleet
+from toolcrib.clients.kubernetes.secrets import Secrets, WatchedSecrets
+from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.health import Health
+from toolcrib.toolbox.limits.memory import Memory
+from toolcrib.toolbox.path import CallPath
+from toolcrib.approvals.flow import PausedCalls
+from toolcrib.toolbox.limits.rates import Rates
+from toolcrib.toolbox.limits.concurrency import Turns
+from toolcrib.core.background import Background
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ClusterError
+from toolcrib.core.jsontext import Json
+from toolcrib.core.result import Result
+from toolcrib.executors.builtin import Builtins
+from toolcrib.executors.http import HttpTools
+from toolcrib.executors.inline import InlineTools
+from toolcrib.executors.mcp import McpTools
+from toolcrib.clients.http import Outbound
+from toolcrib.toolbox.batches import NO_ID, Batch, ToolCall, calls_in
+from toolcrib.toolbox.lists.providers import Format
+from toolcrib.toolbox.lists.lists import Lists
+from toolcrib.toolbox.telemetry import metrics
+from toolcrib.toolbox.telemetry.audit import Audit
+from toolcrib.toolbox.telemetry.canary_counts import Trials
+from toolcrib.toolbox.sources.cluster import ClusterSource
+from toolcrib.toolbox.sources.files import FileSource
+from toolcrib.toolbox.sources.heartbeat import Presence
+from toolcrib.state.heartbeat import Report
+
+log = logging.getLogger("toolcrib")
+Function = TypeVar("Function", bound=Callable[..., Any])
+PathLike = str | os.PathLike[str]
+_NOBODY = Caller()
+
+
+class Toolbox:
+    """Open one with `Toolbox.connect` or `Toolbox.from_files`, and share it across an event loop."""
+
+    def __init__(
+        self,
+        agent: str | None,
+        secrets: Secrets,
+        approvals: Store,
+        background: Background,
+        fleet: Fleet | None = None,
+        namespace: str = "",
+    ) -> None:
+        self.agent, self.namespace = agent, namespace
+        self.memory = Memory()
+        self._fleet = fleet
+        self._background = background
+        self._builtins = Builtins()
+        self._outbound = outbound = Outbound()
+        inline = InlineTools(outbound, secrets)
+        self.sandbox = inline.loader.counters
+        http, mcp = HttpTools(outbound, secrets), McpTools(outbound, secrets)
+        self.catalogue = Catalogue({"builtin": self._builtins, "http": http, "mcp": mcp, "python": inline})
+        background.start(Health(self.catalogue, outbound, background).follow())
+        self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
+        self._lists = Lists(self.catalogue)
+        self.desk = Desk(approvals, background, fleet, namespace)
+        self._turns = turns = Turns()
+        self._audit, self._trials = Audit(fleet, namespace), Trials(fleet, namespace, background)
+        self.age: Callable[[], float] = lambda: 0
+        """Seconds since the state was last known to be whole."""
+        self._rates = Rates(fleet, namespace, background)
+        self._paused = PausedCalls(self.desk, turns, self._rates, self.memory, self.catalogue)
+        self._path = CallPath(turns, self._rates, self.memory, self._paused, self._audit, self._trials)
+        metrics.readers.add(self._readings)
+
+    def _readings(self) -> dict[str, float]:
+        sandbox = {f"sandbox_{name}_total": value for name, value in dataclasses.asdict(self.sandbox).items()}
+        loaded = {"tools": len(self.catalogue.snapshot.tools), "state_age_seconds": self.age()}
+        calls = {"running_calls": self._turns.running, "call_memory_bytes": self.memory.used}
+        return sandbox | loaded | calls | {"unhealthy_tools": len(self.catalogue.unhealthy)}
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connect(
+        cls,
+        namespace: str | None = None,
+        agent: str | None = None,
+        kubeconfig: PathLike | None = None,
+        *,
+        context: str | None = None,
+        redis_url: str | None = None,
+        patience: float = 30,
+        report: bool = True,
+    ) -> AsyncIterator[Self]:
+        """Follows a namespace: by default the pod's, or the kubeconfig's. `redis_url` defaults to $TOOLCRIB_REDIS_URL.
+
+        Raises ToolcribError if the API server refuses, or stays out of reach for `patience` seconds.
+        With `report=False` it keeps no Lease, and is left out of the proof that a change has propagated.
+        """
+        async with Cluster(kubeconfig, context, namespace) as cluster:
+            background = Background()
+            secrets = WatchedSecrets(cluster, background)
+            store, fleet = ClusterStore(cluster, background), Fleet.configured(redis_url)
+            box = cls(agent, secrets, store, background, fleet, cluster.namespace)
+            source = ClusterSource(cluster, secrets, box.catalogue)
+            about = Report(agent=agent, lacks_redis=not fleet)
+            presence = Presence(cluster, source, box.catalogue, about) if report else None
+            try:
+                if presence:
+                    await presence.arrive()
+                await source.start(background, patience)
+                box.age = source.age
+                if presence:
+                    background.start(presence.follow())
+                yield box
+            finally:
+                await box.aclose()
+                if presence:
+                    await presence.leave()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def from_files(cls, *paths: PathLike, agent: str | None = None) -> AsyncIterator[Self]:
+        """Follows files and folders, with no cluster. Raises ToolcribError, with lines, if any is faulty."""
+        background, source = Background(), FileSource(paths)
+        async with contextlib.aclosing(cls(agent, source, MemoryStore(), background)) as box:
+            await source.start(box.catalogue, background)
+            yield box
+
+    async def aclose(self) -> None:
+        self.catalogue.close()
+        give_up = time.monotonic() + 5
+        while self._path.open_calls and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
+        metrics.readers.discard(self._readings)
+        await self._rates.flush()
+        await self._trials.flush()
+        await self._audit.aclose()
+        await self._background.aclose()
+        for executor in self.catalogue.executors.values():
+            await executor.close()
+        await self._outbound.close()
+        if self._fleet:
+            await self._fleet.aclose()
+
+    def register(
+        self, function: Function, name: str | None = None, *, health: Callable[[], Any] | None = None
+    ) -> Function:
+        """Offers a function to the Tools that name it. `health`, sync or async, fails by raising or giving False."""
+        self._builtins.register(name or function.__name__, function, health)
+        self.catalogue.touch()
+        return function
+
+    def identify(self, caller: Caller | None) -> Caller:
+        """The caller as policies see it."""
+        return _with_agent(caller or _NOBODY, self.agent)
+
+    def tools(
+        self,
+        caller: Caller | None = None,
+        format: Format = "openai",
+        *,
+        group: str | None = None,
+        permission: str | None = None,
+        query: str | None = None,
+        limit: int | None = None,
+        strict: bool = False,
+    ) -> list[Json]:
+        """The tools that this caller may use, as the provider takes them."""
+        return self._lists.tools(
+            self.identify(caller), format, group=group, permission=permission, query=query, limit=limit, strict=strict
+        )
+
+    def begin(self, name: str, arguments: Any, caller: Caller | None) -> Call:
+        """A call that has not yet been judged or run."""
+        return Call(self.catalogue, self._outbound, self.catalogue.resolve(name), arguments, self.identify(caller))
+
+    async def call(
+        self, name: str, arguments: str | Json | None = None, caller: Caller | None = None, *, wait: float = 0
+    ) -> Result:
+        """Never raises for what a model or a tool did. Waits up to `wait` seconds for an approval."""
+        call = self.begin(name, arguments, caller)
+        return await self._path.conclude(call, self._path.run(call, wait))
+
+    async def refuse(self, name: str, caller: Caller | None = None) -> Result:
+        """Answers, and records, a call to a tool that was not in the model's list. Nothing runs."""
+        call = self.begin(name, None, caller)
+        return await self._path.conclude(call, call.refuse())
+
+    async def call_batch(
+        self, calls: object, caller: Caller | None = None, *, format: Format, wait: float = 0
+    ) -> Batch:
+        """Runs a model turn's tool calls concurrently. `calls` is the provider's list, or the message that holds it."""
+        asked, caller = calls_in(calls, format), self.identify(caller)
+
+        async def answer(call: ToolCall) -> Result:
+            if not call.answerable:
+                return dataclasses.replace(NO_ID)
+            return await self.call(call.name, call.arguments, caller, wait=wait)
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(answer(call)) for call in asked]
+        return Batch(format, asked, [task.result() for task in tasks])
+
+    async def resume(
+        self, approval: str, caller: Caller | None = None, *, wait: float = 0, arguments: str | Json | None = None
+    ) -> Result:
+        """Runs a pending call if it is approved within `wait` seconds. Only its own caller can.
+
+        Sensitive arguments are not stored, so a call that has any needs them again, in `arguments`.
+        """
+        call = self.begin("", arguments, caller)
+        return await self._path.conclude(call, self._paused.resume(call, approval, wait))
+
+    async def confirm(
+        self, approval: str, caller: Caller | None = None, *, approve: bool, arguments: str | Json | None = None
+    ) -> Result:
+        """Gives the user's answer to a call that needs `by: Caller`, and returns the call's result."""
+        call = self.begin("", arguments, caller)
+        return await self._path.conclude(call, self._paused.resume(call, approval, 0, approve is True))
+
+    async def cancel_pending(self, caller: Caller | None = None) -> list[str]:
+        """Cancels the calls of this caller's session that have not run, and returns their approvals' names."""
+        try:
+            return await self.desk.cancel_all(self.identify(caller))
+        except ClusterError as error:  # A chat goes on without the API server. The approvals will expire.
+            log.warning("cannot cancel pending calls: %s", error)
+            return []
+
+
+@functools.lru_cache(maxsize=4096)
+def _with_agent(caller: Caller, agent: str | None) -> Caller:
+    return caller if caller.agent else dataclasses.replace(caller, agent=agent)

@@ -1,0 +1,1 @@
+"""Turns what an MCP server or an OpenAPI document offers into Tools."""

@@ -1,0 +1,215 @@
+"""One operation's parameters and body, as a tool's arguments and their places in the request."""
+
+import re
+from typing import Any
+
+from toolcrib.core.jsontext import Json
+from toolcrib.upstreams.openapi.document import Document, Unsupported, member, quoted
+from toolcrib.upstreams.openapi.schemas import KEYWORDS, NOTES, Schemas
+from toolcrib.resources.base import MAX_SPEC_BYTES
+from toolcrib.resources.http import WITH_BODY, is_reserved
+
+_STYLES = {
+    "path": ("simple", "label", "matrix"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
+    "header": ("simple",),
+    "cookie": ("form",),
+}
+_JSON, _FORM = "application/json", "application/x-www-form-urlencoded"
+_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # What every model provider takes.
+_BEYOND_FIELDS = KEYWORDS - NOTES - {"type", "properties", "required", "allOf", "additionalProperties"}
+_ANY: Json = {}
+_TEXT = {"type": "string"}
+
+
+class Layout:
+    def __init__(self, document: Document, schemas: Schemas, credentials: set[str]) -> None:
+        self._document, self._schemas, self._credentials = document, schemas, credentials
+        self._properties: Json = {}
+        self._required: list[str] = []
+        self._references: Json = {}
+        self._size = 0
+        self.http: Json = {}
+
+    def add_parameters(self, written: list[Any], path: str) -> None:
+        """Of two with one name and location, the later counts."""
+        placeholders = dict.fromkeys(re.findall(r"{([^{}]*)}", path))
+        found = {("path", name): {"name": name, "in": "path", "schema": _TEXT} for name in placeholders}
+        for node in written:
+            parameter = self._document.resolved(node, "a parameter")
+            name, where = member(parameter, "name", str), member(parameter, "in", str)
+            if not 0 < len(name) <= 253:
+                raise Unsupported("a parameter's name is empty or over 253 characters")
+            if where not in _STYLES:
+                raise Unsupported(f"the parameter {quoted(name)} is not in the path, query, header or cookie")
+            withheld = where == "header" and (is_reserved(name) or name.lower() in self._credentials)
+            if not withheld and (where != "path" or name in placeholders):
+                found[where, name.lower() if where == "header" else name] = parameter
+        if len(found) > 255:
+            raise Unsupported("it has more than the limit of 255 parameters")
+        for parameter in found.values():
+            self._add_parameter(parameter)
+
+    def _add_parameter(self, parameter: Json) -> None:
+        name, where = parameter["name"], parameter["in"]
+        node = _schema_of(parameter)
+        if content := member(parameter, "content", dict):
+            media = next(iter(content))
+            if not _is_json(media) and _essence(media) != "text/plain":
+                raise Unsupported(f"the parameter {quoted(name)} is written as {quoted(media)}, which is not supported")
+            node, style = _schema_of(member(content, media, dict)), {"style": "json"} if _is_json(media) else {}
+        else:
+            style = _style(parameter, where, name)
+        parts = list(self._schemas.parts(node))
+        required = where == "path" or parameter.get("required") is True
+        extra: Json = {}
+        if not content and any("properties" in part for part in parts) and not _is_open(parts):
+            extra["unevaluatedProperties"] = False
+        # Servers that document a default for a header, such as an API version, tend to insist on the header.
+        default = next((part["default"] for part in parts if part.get("default") is not None), None)
+        if default is not None and where != "path" and (required or where == "header"):
+            extra["default"], required = default, False
+            self._grow(len(str(default)))
+        argument = self._free(re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")[:50] or where, where, name)
+        self._add(argument, self._use(node), required, parameter, extra)
+        self._place({"argument": argument, "in": where} | ({"name": name} if name != argument else {}) | style)
+
+    def add_body(self, written: Any, method: str) -> None:
+        ignored = written is None or (self._document.is_30 and method in ("GET", "HEAD"))
+        body = {} if ignored else self._document.resolved(written, "the request body")
+        if not (content := member(body, "content", dict)):
+            self.http |= {"encoding": "none"} if method in WITH_BODY else {}
+            return
+        self._document.spend(len(content))
+        media = min(content, key=_rank)
+        if _rank(media) == 4:
+            raise Unsupported(f"its body is {quoted(media)}: only JSON and URL-encoded forms are supported")
+        described = member(content, media, dict)
+        node, required = _schema_of(described), body.get("required") is True
+        parts = list(self._schemas.parts(node))
+        if any(part.get("format") == "binary" for part in parts):
+            raise Unsupported("its body is a file: only JSON and URL-encoded forms are supported")
+        extra: Json = {}
+        if _essence(media) == _FORM:
+            if not all(map(_may_be_object, parts)):
+                raise Unsupported("its body is a form, but its schema is not an object")
+            self._add_encoding(member(described, "encoding", dict))
+            extra = {"type": "object"}
+        elif media != _JSON and "*" not in media:
+            self.http["contentType"] = media
+        if method not in WITH_BODY or not self._add_fields(node, parts, required):
+            argument = self._free("body", "request")
+            self._add(argument, self._use(node), required, body, extra)
+            self._place({"argument": argument, "in": "body"})
+
+    def _add_encoding(self, encoding: Json) -> None:
+        self.http["encoding"] = "form"
+        self._document.spend(len(encoding))
+        for name in encoding:
+            how = member(encoding, name, dict)
+            if how.keys() & {"style", "explode", "allowReserved"}:
+                style = _style(how, "query", name)
+            elif _is_json(member(how, "contentType", str)):
+                style = {"style": "json"}
+            else:
+                continue
+            self.http.setdefault("fields", []).append({"name": name} | style)
+
+    def _add_fields(self, node: Any, parts: list[Json], body_required: bool) -> bool:
+        """Makes an argument of each of the body's fields, if that says just what the document says."""
+        if _is_open(parts) or any(part.keys() & _BEYOND_FIELDS or not _may_be_object(part) for part in parts):
+            return False
+        hidden = self._schemas.read_only(node)
+        fields: dict[str, list[Any]] = {}
+        for part in parts:
+            for name, child in member(part, "properties", dict).items():
+                if name not in hidden:
+                    fields.setdefault(name, []).append(child)
+        lists = [part["required"] for part in parts if isinstance(part.get("required"), list)]
+        self._document.spend(sum(map(len, lists)))
+        required = {name for names in lists for name in names} - hidden
+        if not fields or not required <= fields.keys() or (required and not body_required):
+            return False
+        if any(name in self._properties or not _ARGUMENT.fullmatch(name) for name in fields):
+            return False
+        for name, children in fields.items():
+            each = [self._use(child) for child in children]
+            self._add(name, {"allOf": each} if each[1:] else each[0], name in required, {}, {})
+        return True
+
+    def parameters(self) -> Json:
+        definitions: Json = {}
+        while self._references:
+            name, node = self._references.popitem()
+            if name not in definitions:
+                definitions[name] = self._use(node)
+        schema: Json = {"type": "object", "properties": self._properties, "required": self._required}
+        schema |= {"additionalProperties": False, "$defs": dict(sorted(definitions.items()))}
+        return {word: value for word, value in schema.items() if value or word not in ("required", "$defs")}
+
+    def _use(self, node: Any) -> Any:
+        schema, size, references = self._schemas.translated(node)
+        self._document.spend(len(references) // 8)
+        self._grow(size)
+        self._references |= references
+        return schema
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_SPEC_BYTES:
+            raise Unsupported(f"its schemas are over the limit of {MAX_SPEC_BYTES // 1024} KiB")
+
+    def _free(self, name: str, where: str, exact: str = "") -> str:
+        name = exact if _ARGUMENT.fullmatch(exact) else name
+        other = f"{where}_{name}"[:60]
+        names = (name, other, *(f"{other}_{count}" for count in range(2, 258) if other in self._properties))
+        return next(name for name in names if name not in self._properties)
+
+    def _add(self, argument: str, schema: Any, required: bool, holder: Json, extra: Json) -> None:
+        if isinstance(schema, bool):
+            schema = {} if schema else {"not": {}}
+        if isinstance(said := holder.get("description"), str) and said.strip():
+            self._grow(len(said))
+            own = schema.get("description", "")
+            extra = extra | {"description": own if own.startswith(said) else f"{said.strip()} {own}".strip()}
+        self._properties[argument] = schema | extra
+        self._required += [argument] * required
+
+    def _place(self, placement: Json) -> None:
+        self.http.setdefault("place", []).append(placement)
+
+
+def _schema_of(holder: Json) -> Any:
+    return _ANY if holder.get("schema") is None else holder["schema"]
+
+
+def _is_open(parts: list[Json]) -> bool:
+    words = ("additionalProperties", "unevaluatedProperties")
+    return any(part.get(word) not in (None, False) for part in parts for word in words)
+
+
+def _may_be_object(part: Json) -> bool:
+    kind = part.get("type", "object")
+    return "object" in (kind if isinstance(kind, list) else [kind])
+
+
+def _style(holder: Json, where: str, name: str) -> Json:
+    style = holder.get("style") or _STYLES[where][0]
+    if style not in _STYLES[where]:
+        raise Unsupported(f"the style {quoted(style)} of {quoted(name)} is not one for the {where}")
+    explode = holder.get("explode")
+    unusual = isinstance(explode, bool) and explode != (style == "form")
+    return ({"style": style} if style != _STYLES[where][0] else {}) | ({"explode": explode} if unusual else {})
+
+
+def _essence(media: str) -> str:
+    return media[:200].partition(";")[0].strip().lower()
+
+
+def _is_json(media: str) -> bool:
+    return _essence(media).endswith(("/json", "+json"))
+
+
+def _rank(media: str) -> int:
+    essence = _essence(media)
+    return [essence == _JSON, _is_json(media), essence == _FORM, essence in ("*/*", "application/*"), True].index(True)
