@@ -9,7 +9,7 @@ from agents.tool_context import ToolContext
 
 from benchmarks.rig import Row, fill, guard, interleaved
 from toolcrib import Caller
-from toolcrib.clients.redis import Fleet
+from toolcrib.clients.redis import RedisStore
 
 SMALL = json.dumps({"query": "red shoes", "limit": 10, "exact": True, "tags": ["sale", "new"]})
 LARGE = json.dumps({"query": "red shoes", "limit": 10, "exact": True, "tags": [f"tag {n:08}" for n in range(65_000)]})
@@ -27,7 +27,7 @@ async def measure(rig):
         await fill(space, 0, 1000)
         await guard(space, 100)
         url = space.system.local.redis_url
-        async with space.connect() as box, contextlib.aclosing(Fleet(url)) as fleet:
+        async with space.connect() as box, contextlib.aclosing(RedisStore(url)) as fleet:
             box.register(search, "echo")
             for work, name, text, repeat, target in (
                 ("a built-in call", "tool_7", SMALL, 10_000, 1),

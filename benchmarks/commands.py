@@ -8,8 +8,8 @@ import time
 from playwright.async_api import async_playwright
 
 from benchmarks.rig import Row, definition, fill, interleaved
-from tests.harness import ROOT, answers, inline, policy, tool, toolcrib
 from tests.admin.people import ui
+from tests.harness import ROOT, answers, inline, policy, tool, toolcrib
 from toolcrib import Caller
 from toolcrib.resources import yamltext
 

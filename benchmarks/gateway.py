@@ -32,8 +32,8 @@ from pydantic_core import from_json
 from benchmarks.rig import SEARCH, Row, fill
 from tests.gateway.rig import MODERN, account
 from tests.harness import inline, policy, run, tool, until
-from toolcrib.core import jsontext
 from toolcrib.admin.local.home import GATEWAY
+from toolcrib.core import jsontext
 from toolcrib.resources.kinds import SERVER
 
 PROGRAMS = Path(__file__).with_name("servers")

@@ -19,7 +19,7 @@ async def patch_to_effect(space, box):
     seen, arrived, ours, theirs = {}, asyncio.Event(), [], []
 
     def on_swap():
-        if box.catalogue.snapshot.tools["tool_7"].faces[0].enabled == enabled:
+        if box.catalogue.snapshot.tools["tool_7"].all_restrictions[0].enabled == enabled:
             seen.setdefault("ours", time.perf_counter())
             arrived.set()
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from toolcrib.admin import install
-from toolcrib.core.jsontext import Json
 from toolcrib.admin.install.crds import definitions
+from toolcrib.core.jsontext import Json
 from toolcrib.resources import yamltext
 
 ROOT = Path(__file__).parent.parent

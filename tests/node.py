@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 from tests.harness import run
-from toolcrib.core import jsontext
 from toolcrib.admin.local import programs
+from toolcrib.core import jsontext
 
 MAJOR = 20
 

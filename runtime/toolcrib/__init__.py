@@ -8,12 +8,12 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import Result
 
 if TYPE_CHECKING:
-    from toolcrib.toolbox.blocking import BlockingToolbox
     from toolcrib.toolbox.batches import Batch
+    from toolcrib.toolbox.blocking import BlockingToolbox
     from toolcrib.toolbox.toolbox import Toolbox
 
 __all__ = ["Batch", "BlockingToolbox", "Caller", "Result", "Toolbox", "ToolcribError"]
-_LAZY = {"Batch": "formats.messages", "BlockingToolbox": "blocking", "Toolbox": "toolbox"}
+_LAZY = {"Batch": "toolbox.batches", "BlockingToolbox": "toolbox.blocking", "Toolbox": "toolbox.toolbox"}
 
 
 def __getattr__(name: str) -> object:

@@ -7,14 +7,14 @@ import signal
 import aiohttp
 from playwright.async_api import expect
 
+from tests.admin.people import BIG, CAROL, ask, environment, offer_pay, person, running, ui
 from tests.browser import page as page
+from tests.harness import answers, policy, samples, tool
 from tests.operator.test_propagation import agent as agent
 from tests.operator.test_propagation import loaded
-from tests.harness import answers, policy, samples, tool
-from tests.admin.people import BIG, CAROL, ask, environment, offer_pay, person, running, ui
 from toolcrib import Caller
+from toolcrib.admin.page.views import ToolTable
 from toolcrib.resources.kinds import APPROVAL, TOOL
-from toolcrib.admin.page.views import Catalogue
 
 HOSTILE = "<img src=x onerror=alert(1)></pre>\x1b[2J\u202egnp\u200b\ufe0f\U000e0041"
 SPELLED = r"<img src=x onerror=alert(1)></pre>\u001b[2J\u202egnp\u200b\ufe0f\udb40\udc41"
@@ -250,7 +250,7 @@ async def test_each_section_reports_its_own_lack(space, page, tmp_path):
         ]
         rollout = {"canary": {"revision": "c4", "percent": 10}, "rolledBack": {"revision": "b4", "message": "Errors"}}
         busy = tool("busy") | {"status": {"conditions": conditions, **rollout}}
-        await page.route("**/api/tools?*", lambda route: route.fulfill(json=Catalogue().page([busy], [], "", True, 0)))
+        await page.route("**/api/tools?*", lambda route: route.fulfill(json=ToolTable().page([busy], [], "", True, 0)))
         await page.reload()
         for text in "Unhealthy", "503", "bot-2 lags", "Canary on 10%: c4", "Rolled back b4", "Errors":
             await expect(page.get_by_role("listitem")).to_contain_text(text)
@@ -258,5 +258,5 @@ async def test_each_section_reports_its_own_lack(space, page, tmp_path):
 
 def test_the_catalogue_is_searched_and_paged_on_the_server():
     tools = [tool(f"t-{index:03}", group="odd" if index % 2 else "even") for index in reversed(range(120))]
-    last = Catalogue().page(tools, [], "ODD t-", False, 500)
+    last = ToolTable().page(tools, [], "ODD t-", False, 500)
     assert (last["found"], last["start"], [row["name"] for row in last["rows"]][::9]) == (60, 50, ["t_101", "t_119"])

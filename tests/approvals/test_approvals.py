@@ -5,8 +5,8 @@ import pytest
 
 from tests.harness import answers, names, policy, tool, until
 from toolcrib import Caller
-from toolcrib.approvals.service import MAX_PENDING
 from toolcrib.admin.local.home import AGENT
+from toolcrib.approvals.service import MAX_PENDING
 from toolcrib.resources.kinds import APPROVAL
 
 CAROL = Caller(user="carol", session="chat-1")

@@ -64,7 +64,7 @@ async def test_finished_approvals_make_room_in_memory(offline, calls, users, tex
         caller = Caller(user=f"u-{n}") if users > 1 else CAROL
         assert (await box.call("t", {"n": n, "text": text}, caller)).status == "pending"
         await box.cancel_pending(caller)
-    stored = box.desk.store.known.by_name.values()
+    stored = box.approvals.store.known.by_name.values()
     assert len(stored) <= most and size(stored) <= most_bytes + len(text) + len(LARGE) + 2000
     assert (await box.call("slow", {"text": LARGE}, CAROL)).reason == "outcome_unknown"
 

@@ -95,7 +95,7 @@ async def test_a_call_that_never_started_is_cancelled_and_can_be_asked_for_again
     confirming = asyncio.create_task(box.confirm(name, approve=True))
     if "sleep" in loading:
         await space.reaches(name, "Running")
-        await until(lambda: box.desk.store.known.by_name[name]["status"]["phase"] == "Running")
+        await until(lambda: box.approvals.store.known.by_name[name]["status"]["phase"] == "Running")
         confirming.cancel()
     await asyncio.wait([confirming])
     await space.reaches(name, "Cancelled")

@@ -6,9 +6,9 @@ import json
 import pytest
 import yaml
 
+from tests.admin.people import person
 from tests.approvals.relay import is_claim, relayed
 from tests.harness import answers, names, policy, tool, toolcrib, until
-from tests.admin.people import person
 from toolcrib import Caller, Toolbox
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL

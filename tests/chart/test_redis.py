@@ -12,9 +12,9 @@ from redis.exceptions import NoPermissionError
 
 from tests.chart.chart import container, find, render
 from tests.harness import until
-from toolcrib.clients.redis import Counted, Fleet, Window
-from toolcrib.core.errors import FleetError
 from toolcrib.admin.local import programs
+from toolcrib.clients.redis import Counted, RedisStore, Window
+from toolcrib.core.errors import RedisUnavailable
 
 
 class Bundled:
@@ -48,13 +48,13 @@ class Bundled:
             await process.wait()
 
     def fleet(self, namespace):
-        return contextlib.aclosing(Fleet(self.urls[namespace]))
+        return contextlib.aclosing(RedisStore(self.urls[namespace]))
 
     async def works(self, namespace, action):
         async with self.fleet(namespace) as fleet:
             try:
                 await action(fleet)
-            except FleetError:
+            except RedisUnavailable:
                 return False
         return True
 
@@ -84,7 +84,7 @@ OPERATORS = {"audit_room", "audit_sizes", "trim_audit"}
 
 
 async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothing_with_others(bundled):
-    assert {name for name in vars(Fleet) if name[0] != "_"} == USES.keys() | {"configured", "aclose"} | OPERATORS
+    assert {name for name in vars(RedisStore) if name[0] != "_"} == USES.keys() | {"configured", "aclose"} | OPERATORS
     async with bundled.running():
         able = {user: {name for name, use in USES.items() if await bundled.works(user, use)} for user in bundled.urls}
     assert able == {user: set() for user in able} | {"red": set(USES), "platform": {"outcomes"}}

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import tool, toolcrib, until
 from tests.admin.people import BIG, CAROL, PAYMENT, ask, environment, offer_pay, person, running
+from tests.harness import tool, toolcrib, until
 from toolcrib import Caller
-from toolcrib.core.errors import ToolcribError
-from toolcrib.approvals import review
 from toolcrib.admin import audit
+from toolcrib.approvals import review
+from toolcrib.core.errors import ToolcribError
 from toolcrib.resources.kinds import APPROVAL
 
 

@@ -4,14 +4,14 @@ import itertools
 
 import pytest
 
-from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.resources.kinds import CONFIG_MAP
 
 
 @pytest.fixture
 async def informer(space):
     changes = []
-    informer = Mirror(space.cluster, CONFIG_MAP, space.name, changes.extend, labelSelector="test")
+    informer = Informer(space.cluster, CONFIG_MAP, space.name, changes.extend, labelSelector="test")
     informer.changes = changes
     await informer.load()
     return informer
@@ -41,7 +41,7 @@ async def test_the_newest_word_wins_in_every_order(space):
     for length in range(1, len(history) + 1):
         newest, gone = history[length - 1]
         for order in itertools.permutations(history[:length]):
-            informer = Mirror(space.cluster, CONFIG_MAP, space.name, lambda changes: None)
+            informer = Informer(space.cluster, CONFIG_MAP, space.name, lambda changes: None)
             for resource, deleted in order:
                 informer.put(resource, deleted=deleted)
             assert list(informer.objects.values()) == ([] if gone else [newest])

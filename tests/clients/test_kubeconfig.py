@@ -18,10 +18,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.harness import answers, run, tool, toolcrib, until
 from toolcrib import Toolbox
+from toolcrib.admin.local import programs
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core import clock
 from toolcrib.core.errors import ClusterError, ToolcribError
-from toolcrib.admin.local import programs
 
 VERSION = "client.authentication.k8s.io/v1"
 PLUGIN = f"""#!{sys.executable} -IS

@@ -9,8 +9,8 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import answers, tool, until
 from tests.admin.people import running
+from tests.harness import answers, tool, until
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ClusterError
 from toolcrib.resources.kinds import APPROVAL, TOOL

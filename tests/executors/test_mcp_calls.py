@@ -18,11 +18,11 @@ from tests.upstreams.servers import SESSIONS, STATELESS, Events
 from tests.upstreams.servers import everything as everything
 from tests.upstreams.servers import mcp_servers as mcp_servers
 from toolcrib import Caller
-from toolcrib.core import tracing
-from toolcrib.core.result import Halt, unavailable
+from toolcrib.clients.http import HttpClient
 from toolcrib.clients.mcp import wire as mcp_wire
 from toolcrib.clients.mcp.client import McpClient
-from toolcrib.clients.http import Outbound
+from toolcrib.core import tracing
+from toolcrib.core.result import Halt, unavailable
 from toolcrib.resources.kinds import SERVER
 
 both = pytest.mark.parametrize("revision", [STATELESS, SESSIONS])
@@ -41,11 +41,11 @@ def through(offline):
 
 @pytest.fixture
 async def client():
-    outbound = Outbound()
-    client = McpClient(outbound)
+    http_client = HttpClient()
+    client = McpClient(http_client)
     yield client
     await client.close()
-    await outbound.close()
+    await http_client.close()
 
 
 def misbehave(upstream, answer):

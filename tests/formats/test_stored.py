@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from toolcrib.approvals.tally import ballots
-from toolcrib.resources.approval import ToolCallApprovalSpec
 from toolcrib.policy.policy import Policy
+from toolcrib.resources.approval import ToolCallApprovalSpec
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool
 from toolcrib.state.format import decode_policies, decode_tool, encode_tool
@@ -18,7 +18,7 @@ def test_a_tools_state_opens_whole_and_its_spec_still_has_the_same_revision():
     assert json.loads(encode_tool(state)["data"]["state.json"]) == json.loads(STORED["toolState"]["data"]["state.json"])
     assert encode_tool(state)["metadata"] == STORED["toolState"]["metadata"]
     assert compile_tool(STORED["tool"], state).state == state
-    assert history.release_of(STORED["revision"]) == state.canary.release
+    assert history.revision_of(STORED["revision"]) == state.canary.revision
 
 
 def test_policies_and_approvals_open_whole():

@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 from tests.gateway import rig
-from toolcrib.gateway.auth.identity import Refusal
 from toolcrib.admin.local.home import GATEWAY
+from toolcrib.gateway.auth.identity import Refusal
 
 
 @pytest.fixture

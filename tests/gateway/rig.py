@@ -16,14 +16,14 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.harness import until, with_echo
 from toolcrib import Toolbox
+from toolcrib.admin.local.home import GATEWAY
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.gateway import serving
-from toolcrib.gateway.auth.accounts import Accounts
 from toolcrib.gateway.app import Gateway
+from toolcrib.gateway.auth.accounts import Accounts
 from toolcrib.gateway.auth.identity import Identities
-from toolcrib.gateway.mcp.calls import META
 from toolcrib.gateway.auth.oidc import People, Provider
-from toolcrib.admin.local.home import GATEWAY
+from toolcrib.gateway.mcp.calls import META
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 WITH_PIN = {

@@ -12,9 +12,8 @@ from tests.gateway.rig import account, next_event, signing_key
 from tests.harness import Space, names, policy, tool, until
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
-from toolcrib.gateway.auth import identity
-from toolcrib.gateway.auth import oidc
 from toolcrib.gateway import streams
+from toolcrib.gateway.auth import identity, oidc
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ async def test_an_approval_within_the_wait_needs_no_second_call(space, replicas)
     await until(lambda: names(gateway.box))
     async with gateway.client(await account(space), MODERN) as client:
         call = asyncio.create_task(client.call_tool("pay", {"n": 1}))
-        await space.decide(*await until(lambda: gateway.box.desk.store.known.by_name), "carol")
+        await space.decide(*await until(lambda: gateway.box.approvals.store.known.by_name), "carol")
         assert about(await call)["status"] == "ok"
 
 

@@ -8,10 +8,10 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from tests.toolbox.test_shares import BULKY, gated, held, slow
 from tests.gateway.rig import LEGACY, MODERN, next_event
 from tests.gateway.test_direct import request
 from tests.harness import tool, until
+from tests.toolbox.test_shares import BULKY, gated, held, slow
 
 UNSENT = {"skip_auto_headers": ["Accept", "Content-Type"]}
 

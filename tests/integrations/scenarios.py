@@ -259,7 +259,7 @@ class Scenarios:
         agent, pause = await paused(approval={"by": "Approver"})
         name = (await approvals(space))[5]
         resuming = asyncio.create_task(agent.resume(pause, CAROL, {"c1": True}))
-        await until(lambda: resuming.done() or name in box.desk.store.known._listeners)
+        await until(lambda: resuming.done() or name in box.approvals.store.known._listeners)
         assert await phases(space) == {5: "Pending"} and box.ran == []
         await space.decide(name, "alice")
         if again := await resuming:  # A framework may wait, or pause again.

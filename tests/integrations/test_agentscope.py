@@ -102,7 +102,7 @@ async def shop(offline):
 
 
 def approvals(box):
-    return sorted(each.get("status", {}).get("phase", "Pending") for each in box.desk.store.known.by_name.values())
+    return sorted(each.get("status", {}).get("phase", "Pending") for each in box.approvals.store.known.by_name.values())
 
 
 async def test_a_pause_is_one_event_with_masked_arguments_and_each_result_starts_once(shop):

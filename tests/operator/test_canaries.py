@@ -124,7 +124,7 @@ async def test_history_is_bounded_and_a_rollback_keeps_todays_restrictions(space
     await space.edit("t", requiredPermissions=["p"])
     await space.toolcrib("rollback", "t", "v7")
     caller = Caller(permissions=["p"])
-    await until(lambda: box.catalogue.snapshot.tools["t"].state.stable.revision == rows[5]["revision"])
+    await until(lambda: box.catalogue.snapshot.tools["t"].state.stable.hash == rows[5]["revision"])
     assert (await box.call("t", {}, caller)).value == 7 and (await box.call("t")).reason == "permission"
 
     await space.kubectl("annotate", "tool", "t", "argocd.argoproj.io/tracking-id=app:toolcrib.dev/Tool:a/t")

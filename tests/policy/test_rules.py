@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests.harness import names, policy, tool
 from toolcrib import Caller
-from toolcrib.policy.snapshot import Policies, Tool
 from toolcrib.policy.policy import Policy
+from toolcrib.policy.snapshot import PolicySet, Tool
 from toolcrib.state.compile import compile_tool
 from toolcrib.state.format import policy_record
 
@@ -119,14 +119,14 @@ def test_the_order_of_policies_and_rules_never_changes_a_decision(specs, user, n
     state = compile_tool(tool("t", requiredPermissions=["w"] * locked)).state
 
     def decision():
-        policies = Policies(
+        policies = PolicySet(
             Policy(policy_record(policy(f"p{index}", *shuffler.sample(rules, len(rules)), **who)))
             for index, (rules, who) in enumerate(shuffler.sample(specs, len(specs)))
         )
         access = policies.access(Tool(state))
         verdict = access.verdict(caller)
-        if not verdict.bar:
+        if not verdict.denial:
             verdict = access.complete(verdict, caller, lambda rule: rule.when.test({"n": n}, caller, {}))
-        return verdict.bar.reason if verdict.bar else (verdict.need and verdict.need[:3], len(verdict.limits))
+        return verdict.denial.reason if verdict.denial else (verdict.need and verdict.need[:3], len(verdict.limits))
 
     assert decision() == decision() == decision()

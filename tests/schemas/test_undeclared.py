@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.schemas.test_accept import BOOLEAN, DRAFT7, INTEGER, NULL, OBJECT, STRING, closed, of
 from tests.harness import answers, inline, policy, tool, until
+from tests.schemas.test_accept import BOOLEAN, DRAFT7, INTEGER, NULL, OBJECT, STRING, closed, of
 from toolcrib import Caller
 from toolcrib.core.result import Halt
 from toolcrib.resources.kinds import APPROVAL

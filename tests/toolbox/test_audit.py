@@ -14,7 +14,7 @@ from prometheus_client import REGISTRY, generate_latest
 
 from tests.harness import answers, inline, names, policy, secret, tool, until
 from toolcrib import Caller
-from toolcrib.clients.redis import Fleet
+from toolcrib.clients.redis import RedisStore
 from toolcrib.core import tracing
 from toolcrib.toolbox.telemetry import sink
 
@@ -32,7 +32,7 @@ def spans(monkeypatch):
 
 
 async def stream(space):
-    async with contextlib.aclosing(Fleet(space.system.local.redis_url)) as fleet:
+    async with contextlib.aclosing(RedisStore(space.system.local.redis_url)) as fleet:
         return [json.loads(text) for _, text in await fleet.audit_after(space.name, count=10_000)]
 
 

@@ -11,9 +11,9 @@ import redis
 from prometheus_client import REGISTRY
 
 from tests.harness import names, policy, tool, until
-from tests.toolbox.test_rates import limit
 from tests.toolbox.own_redis import own_redis
-from toolcrib.clients.redis import Fleet
+from tests.toolbox.test_rates import limit
+from toolcrib.clients.redis import RedisStore
 from toolcrib.toolbox.telemetry import sink
 
 MAXMEMORY = 16 * 2**20
@@ -61,7 +61,7 @@ async def test_large_records_push_out_only_their_own_and_the_loss_is_counted(spa
 
 async def test_however_many_namespaces_write_they_leave_a_quarter_free(small):
     chance = random.Random(1)
-    async with contextlib.aclosing(Fleet(small.url)) as fleet:
+    async with contextlib.aclosing(RedisStore(small.url)) as fleet:
         for batch in range(300):
             lines = [b"x" * chance.choice((200, 1000, 8000)) for _ in range(chance.randint(1, 60))]
             await fleet.add_audit(f"n{chance.randrange(30)}", lines, str(batch))

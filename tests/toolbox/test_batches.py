@@ -19,9 +19,9 @@ from tests.harness import ANY_OBJECT, ROOT, run, samples, tool, until
 from tests.upstreams.servers import everything  # noqa: F401
 from toolcrib import Batch, Result, ToolcribError
 from toolcrib.core.jsontext import dump
+from toolcrib.resources.kinds import SERVER
 from toolcrib.toolbox.batches import calls_in
 from toolcrib.toolbox.lists.providers import FORMATS
-from toolcrib.resources.kinds import SERVER
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 PNG = b"\x89PNG\r\n\x1a\n\xff\xfe"

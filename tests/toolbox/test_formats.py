@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from tests.harness import CORPUS, corpus_tools, names, needs_corpus, publish, samples, tool
 from toolcrib import Caller, ToolcribError
 from toolcrib.core.names import MCP, alias, exported, is_alias
-from toolcrib.schemas.plain import flat, tidy
-from toolcrib.toolbox.lists.providers import FORMATS
-from toolcrib.schemas.strict import strict
 from toolcrib.schemas.check import validator
+from toolcrib.schemas.plain import flat, tidy
+from toolcrib.schemas.strict import strict
 from toolcrib.schemas.walk import locate, subschemas
 from toolcrib.state.compile import compile_tool
+from toolcrib.toolbox.lists.providers import FORMATS
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 ACCEPTED = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from tests.harness import names, policy, publish, tool, until, with_echo
 from toolcrib import Caller, Toolbox, ToolcribError
-from toolcrib.policy.snapshot import Policies
+from toolcrib.policy.policy import Policy
+from toolcrib.policy.snapshot import PolicySet
 from toolcrib.resources import yamltext
 from toolcrib.resources.policy import Exceptions
-from toolcrib.policy.policy import Policy
 from toolcrib.state.format import policy_record
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
@@ -165,7 +165,7 @@ async def test_shared_lists_agree_with_each_callers_own_verdicts(tmp_path):
 
     @given(st.lists(SPECS, max_size=4), st.lists(st.builds(Caller, ONE, ONE, MANY, MANY, ONE, ONE), min_size=8))
     def agree(specs, callers):
-        policies = Policies(Policy(policy_record(policy(f"p{i}", **spec))) for i, spec in enumerate(specs))
+        policies = PolicySet(Policy(policy_record(policy(f"p{i}", **spec))) for i, spec in enumerate(specs))
         box.catalogue.swap(dataclasses.replace(box.catalogue.snapshot, policies=policies))
         for caller in callers:
             for twin in (caller, *(dataclasses.replace(caller, user=name, session=name) for name in "cde")):
@@ -182,5 +182,5 @@ def offered_one_by_one(catalogue, caller):
     for name, each in sorted(snapshot.tools.items()):
         version = each.version_for(caller)
         verdict = snapshot.policies.verdict(snapshot.policies.access(each), caller)
-        if version and not verdict.bar and not catalogue.obstacle(version):
+        if version and not verdict.denial and not catalogue.obstacle(version):
             yield name

@@ -7,10 +7,9 @@ import pytest
 
 from tests.harness import answers, names, policy, tool, until
 from toolcrib import Toolbox, ToolcribError
-from toolcrib.clients.kubernetes import cluster
-from toolcrib.clients.kubernetes import informer
-from toolcrib.core.errors import ClusterError
 from toolcrib.admin.install import OPERATOR
+from toolcrib.clients.kubernetes import cluster, informer
+from toolcrib.core.errors import ClusterError
 from toolcrib.state.format import POLICIES, encode_policies, map_name
 
 AGENT = """

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from tests.harness import CORPUS, answers, names, needs_corpus, samples, tool, until
 from tests.toolbox.test_formats import opened
 from toolcrib.core.errors import SpecError, ToolcribError
-from toolcrib.upstreams.openapi import offer
-from toolcrib.toolbox.lists.providers import FORMATS
 from toolcrib.resources.http import Http
 from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL
+from toolcrib.toolbox.lists.providers import FORMATS
+from toolcrib.upstreams.openapi import offer
 
 BASE = "http://api.test"
 TEXT, FORM = {"type": "string"}, "application/x-www-form-urlencoded"

@@ -8,10 +8,10 @@ from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core import clock
 from toolcrib.core.caches import keep
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import DIGEST_KEY, STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, SECRET, TOOL, Kind, labels_of
-from toolcrib.policy.policy import Policy
 from toolcrib.state.format import map_name, policy_record
 from toolcrib_operator.reconcilers.notices import Notices, unannounced
 from toolcrib_operator.runtime.scope import Scope
@@ -61,8 +61,10 @@ class Approvals:
         if self._disabled.get(spec["tool"], 0) > asked:
             return revocation.DISABLED
         if stops := [stop for version, stop in self._stops.values() if version > asked]:
-            faces = revocation.faces_in(self._scope.get(CONFIG_MAP, map_name(spec["name"])), approval)
-            return next((revocation.stopped_by(s) for s in stops if revocation.selects(s, approval, faces)), None)
+            all_restrictions = revocation.restrictions_in(self._scope.get(CONFIG_MAP, map_name(spec["name"])), approval)
+            return next(
+                (revocation.stopped_by(s) for s in stops if revocation.selects(s, approval, all_restrictions)), None
+            )
         return None
 
     async def provide_key(self) -> None:

@@ -18,21 +18,21 @@ class History:
 
     async def record(self, tool: Json, state: ToolState) -> list[Json]:
         """Keeps the revision that the spec compiled to, and gives the list for status, newest first."""
-        release, status = state.releases[-1], tool["status"]
+        revision, status = state.revisions[-1], tool["status"]
         listed = {entry["revision"]: entry for entry in status.get("history", ())}
-        name = history.revision_name(tool, release.revision)
-        if release.revision not in listed or status["observedGeneration"] != state.generation:
-            if release.revision in listed:
+        name = history.revision_name(tool, revision.hash)
+        if revision.hash not in listed or status["observedGeneration"] != state.generation:
+            if revision.hash in listed:
                 with ClusterError.ignoring(404):
                     await self._cluster.patch(
-                        REVISION, name, {"metadata": history.restrictions(release)}, self._namespace
+                        REVISION, name, {"metadata": history.restrictions_metadata(revision)}, self._namespace
                     )
             else:
                 with ClusterError.ignoring(409):
-                    await self._cluster.create(REVISION, history.encode(tool, release), self._namespace)
-        entry = listed.pop(release.revision, {"revision": release.revision})
+                    await self._cluster.create(REVISION, history.encode(tool, revision), self._namespace)
+        entry = listed.pop(revision.hash, {"revision": revision.hash})
         entries = [entry | ({} if state.canary else {"wasStable": True}), *listed.values()]
-        served = [each.revision for each in state.releases]
+        served = [each.revision for each in state.revisions]
         for old in [entry for entry in entries if entry["revision"] not in served][history.KEPT - len(served) :]:
             with ClusterError.ignoring(404):
                 path = REVISION.path(self._namespace, history.revision_name(tool, old["revision"]))
@@ -46,7 +46,7 @@ class History:
         if kept := await self._cluster.get(REVISION, name, self._namespace):
             try:
                 identity = {"resource": tool["metadata"]["name"], "uid": tool["metadata"]["uid"], "generation": 0}
-                return ToolState(format=FORMAT, stable=history.release_of(kept), **identity)
+                return ToolState(format=FORMAT, stable=history.revision_of(kept), **identity)
             except (SpecError, KeyError, ValueError) as error:
                 log.warning("cannot read the ControllerRevision %s: %s", name, error)
         return None

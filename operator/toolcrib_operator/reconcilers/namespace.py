@@ -4,9 +4,9 @@ import asyncio
 
 from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.coverage import Index, coverage
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.compile import Compiled
-from toolcrib.policy.coverage import Index, coverage
 from toolcrib.state.format import POLICIES, ToolState, map_name
 from toolcrib.state.history import moved_on
 from toolcrib_operator.reconcilers import tool_status
@@ -15,9 +15,9 @@ from toolcrib_operator.reconcilers.history import History
 from toolcrib_operator.reconcilers.pods import Pods
 from toolcrib_operator.reconcilers.policies import Policies
 from toolcrib_operator.reconcilers.rollouts import Rollouts
-from toolcrib_operator.runtime.scope import Scope, doubtful, ready, stalled
 from toolcrib_operator.reconcilers.servers import Servers
 from toolcrib_operator.reconcilers.tools import Tools, identity
+from toolcrib_operator.runtime.scope import Scope, doubtful, ready, stalled
 
 
 class Namespace:
@@ -27,7 +27,7 @@ class Namespace:
         self.tools = Tools(scope, self.policies)
         self._approvals, self._servers, self._pods = Approvals(scope), Servers(scope), Pods(scope)
         self._history, self._rollouts = History(scope), Rollouts(scope, self.tools)
-        self._keyed, self._redis = False, bool(scope.fleet)
+        self._keyed, self._redis = False, bool(scope.redis)
         self._index: Index | None = None
 
     async def aclose(self) -> None:
@@ -75,7 +75,7 @@ class Namespace:
             if not self._keyed and _has_sensitive(state):
                 await self._keep_key("")
             await self.tools.publish(map_name(state.name))
-            if state.trial:
+            if state.canary_key:
                 self._queue.add_after(0.5, (self._rollouts.judge, name))
         if tool:
             await self._report_tool(tool, outcome)
@@ -165,7 +165,7 @@ class Namespace:
         if self._redis != self._pods.share_redis:
             self._redis = not self._redis
             self._queue.add((self._recount, ""))
-            for name in (name for name, state in self.tools.states.items() if state.trial):
+            for name in (name for name, state in self.tools.states.items() if state.canary_key):
                 self._queue.add((self.reconcile_tool, name))
 
     async def _survey(self, _: str) -> None:
@@ -193,11 +193,11 @@ def _may_need_stable(tool: Json) -> bool:
 
 
 def _selectable(state: ToolState | None) -> object:
-    return state and (identity(state), state.aliases, [release.argument_names for release in state.releases])
+    return state and (identity(state), state.aliases, [revision.argument_names for revision in state.revisions])
 
 
 def _has_sensitive(state: ToolState) -> bool:
-    return any(face.sensitive for face in state.faces)
+    return any(restrictions.sensitive for restrictions in state.all_restrictions)
 
 
 def age(resource: Json) -> tuple[str, int]:

@@ -6,11 +6,11 @@ import aiohttp
 from yarl import URL
 
 from toolcrib.approvals.tally import standing
+from toolcrib.clients.proxies import Proxies
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
-from toolcrib.clients.proxies import Proxies
 from toolcrib.resources.kinds import APPROVAL
 from toolcrib_operator.runtime.scope import Scope
 

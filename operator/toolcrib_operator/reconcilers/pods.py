@@ -45,7 +45,7 @@ class Pods:
 
     @property
     def share_redis(self) -> bool:
-        return bool(self._scope.fleet) and not any(pod.report.lacks_redis for pod in self._pods.values())
+        return bool(self._scope.redis) and not any(pod.report.lacks_redis for pod in self._pods.values())
 
     def doubtful(self, kind: Kind, resources: list[Json]) -> list[str]:
         """Those whose conditions may have changed."""

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import CONFIG_MAP, POLICY
 from toolcrib.policy.policy import Policy
+from toolcrib.resources.kinds import CONFIG_MAP, POLICY
 from toolcrib.state.compile import check_size
 from toolcrib.state.format import POLICIES, Unreadable, decode_policies, encode_policies, policy_record
-from toolcrib_operator.runtime.scope import Scope
 from toolcrib_operator.reconcilers.versions import PolicyVersions, Superseded
+from toolcrib_operator.runtime.scope import Scope
 
 # Stands for policies that were published and then lost. It cannot be read, so it closes every tool.
 _LOST = {"name": "(being rebuilt)", "uid": "", "generation": 0, "spec": {}, "superseded": True}

@@ -13,8 +13,8 @@ from toolcrib.core.masking import printable
 from toolcrib.resources.base import seconds
 from toolcrib.resources.kinds import SERVER, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
-from toolcrib.upstreams import adoption
 from toolcrib.state.freshness import is_observed
+from toolcrib.upstreams import adoption
 from toolcrib.upstreams.discovery import Discovery
 from toolcrib_operator.runtime.scope import Condition, Scope, doubtful, ready, stalled, waiting
 
@@ -35,7 +35,7 @@ class Servers:
     """Looks at each upstream in the background, and keeps each ToolServer's Tools as its spec and the last look say."""
 
     def __init__(self, scope: Scope) -> None:
-        self._scope, self._discovery = scope, Discovery(scope.cluster, scope.namespace, scope.outbound)
+        self._scope, self._discovery = scope, Discovery(scope.cluster, scope.namespace, scope.http_client)
         self._looks: dict[str, Look] = {}
         self._labelled: defaultdict[str, set[str]] = defaultdict(set)
 

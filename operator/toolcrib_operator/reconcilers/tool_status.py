@@ -1,9 +1,9 @@
 """What a Tool's status says of its outcome."""
 
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.coverage import unmet_requirements
 from toolcrib.policy.policy import Policy
 from toolcrib.state.compile import Compiled
-from toolcrib.policy.coverage import unmet_requirements
 from toolcrib.state.format import ToolState
 from toolcrib_operator.runtime.scope import Condition, ready, stalled, waiting
 
@@ -14,15 +14,15 @@ def fields(state: ToolState | None) -> Json:
     canary = state.canary
     return {
         "name": state.name,
-        "implementation": state.releases[-1].definition.implementation,
-        "enabled": all(face.enabled for face in state.faces),
-        "revision": state.stable and state.stable.revision,
-        "canary": canary and {"revision": canary.release.revision, "percent": canary.rollout.percent},
+        "implementation": state.revisions[-1].definition.implementation,
+        "enabled": all(restrictions.enabled for restrictions in state.all_restrictions),
+        "revision": state.stable and state.stable.hash,
+        "canary": canary and {"revision": canary.revision.hash, "percent": canary.rollout.percent},
     }
 
 
 def required(state: ToolState) -> set[str]:
-    return {name for face in state.faces for name in face.required_policies}
+    return {name for restrictions in state.all_restrictions for name in restrictions.required_policies}
 
 
 def readiness(outcome: Compiled, policies: dict[str, Policy], *, redis: bool) -> list[Condition]:
@@ -30,18 +30,22 @@ def readiness(outcome: Compiled, policies: dict[str, Policy], *, redis: bool) ->
     if outcome.reason == "ServerMissing" and not state:
         return waiting(outcome.reason, f"{outcome.problem}.")
     if outcome.problem or state is None:
-        meanwhile = f"Revision {state.releases[0].revision} keeps serving" if state else "Nothing is served"
+        meanwhile = f"Revision {state.revisions[0].hash} keeps serving" if state else "Nothing is served"
         end = "the content changes" if outcome.reason == "RolledBack" else "this is fixed"
         return stalled(outcome.reason, f"{outcome.problem}. {meanwhile} until {end}.")
     if unmet := unmet_requirements(state, lambda name: [policies[name]] if name in policies else None):
         return waiting("PolicyMissing", f"Unavailable, because {'; '.join(unmet.values())}.")
-    if not all(face.enabled for face in state.faces):
-        where = " in the stable revision's spec, which applies until promotion" if state.faces[-1].enabled else ""
+    if not all(restrictions.enabled for restrictions in state.all_restrictions):
+        where = (
+            " in the stable revision's spec, which applies until promotion"
+            if state.all_restrictions[-1].enabled
+            else ""
+        )
         return ready("Disabled", f"Switched off{where}: it is in no list, and calls to it are denied.")
     if canary := state.canary:
-        others = f"revision {state.stable.revision}" if state.stable else "no tool"
-        text = f"Revision {canary.release.revision} serves {canary.rollout.percent}%, and the others get {others}."
-        if state.trial and not redis:
+        others = f"revision {state.stable.hash}" if state.stable else "no tool"
+        text = f"Revision {canary.revision.hash} serves {canary.rollout.percent}%, and the others get {others}."
+        if state.canary_key and not redis:
             return ready("NoRedis", f"{text} Not every process has Redis, which an automatic rollback needs.")
         return ready("Canary", text)
-    return ready("Serving", f'Revision {state.releases[0].revision} is published as "{state.name}".')
+    return ready("Serving", f'Revision {state.revisions[0].hash} is published as "{state.name}".')

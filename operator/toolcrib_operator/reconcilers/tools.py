@@ -9,8 +9,7 @@ from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Endpoint
 from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL, labels_of
-from toolcrib.state.compile import Compiled, compile_tool, keep_last_good, rolled_back, server_of
-from toolcrib.toolbox.sources.folder import name_taken
+from toolcrib.state.compile import Compiled, compile_tool, keep_last_good, name_taken, rolled_back, server_of
 from toolcrib.state.format import POLICIES, ToolState, decode_tool, encode_tool, map_name
 from toolcrib.state.freshness import endpoint_of
 from toolcrib_operator.reconcilers.policies import Policies
@@ -89,7 +88,7 @@ class Tools:
         resource, state = self._scope.get(SERVER, server), self.states.get(name)
         if (endpoint := endpoint_of(resource)) or not (resource and "mcp" in resource["spec"] and state):
             return endpoint
-        return next((release.endpoint for release in reversed(state.releases) if release.server == server), None)
+        return next((revision.endpoint for revision in reversed(state.revisions) if revision.server == server), None)
 
     def _compile(self, resource: Json, endpoint: Endpoint | None) -> Compiled:
         name, previous = resource["metadata"]["name"], self.states.get(resource["metadata"]["name"])
@@ -125,7 +124,9 @@ class Tools:
                     await self._scope.delete(CONFIG_MAP, actual)
                 return
             wanted = encode_tool(state)
-            switched_off = not all(face.enabled for face in state.faces)  # That is safe under any policies.
+            switched_off = not all(
+                restrictions.enabled for restrictions in state.all_restrictions
+            )  # That is safe under any policies.
             if not actual or (actual.get("data") != wanted["data"] and not switched_off):
                 await self._publish_policies_for(state)
             await self._scope.publish(CONFIG_MAP, wanted)
@@ -164,4 +165,7 @@ class Tools:
 
 def identity(state: ToolState | None) -> object:
     """What policies select on."""
-    return state and (state.uid, [(face.name, face.group, face.labels) for face in state.faces])
+    return state and (
+        state.uid,
+        [(restrictions.name, restrictions.group, restrictions.labels) for restrictions in state.all_restrictions],
+    )

@@ -3,31 +3,31 @@
 import asyncio
 import contextlib
 
-from toolcrib.clients.redis import Fleet
-from toolcrib.core.errors import FleetError
+from toolcrib.clients.redis import RedisStore
+from toolcrib.core.errors import RedisUnavailable
 from toolcrib.toolbox.telemetry import metrics
 
 _CHECK_SECONDS = 5
 
 
-async def keep_room(fleet: Fleet) -> None:
+async def keep_room(redis: RedisStore) -> None:
     """Never ends. The operator runs it, since a namespace's Redis user can reach only its own stream."""
     while True:
-        with contextlib.suppress(FleetError):
-            await _make_room(fleet)
+        with contextlib.suppress(RedisUnavailable):
+            await _make_room(redis)
         await asyncio.sleep(_CHECK_SECONDS)
 
 
-async def _make_room(fleet: Fleet) -> None:
+async def _make_room(redis: RedisStore) -> None:
     """Takes a little from the largest stream at a time, so that small ones lose nothing to a large neighbour."""
-    if await fleet.audit_room() is None:
+    if await redis.audit_room() is None:
         return
-    sizes = await fleet.audit_sizes()
-    while sizes and (room := await fleet.audit_room()) is not None:
+    sizes = await redis.audit_sizes()
+    while sizes and (room := await redis.audit_room()) is not None:
         namespace = max(sizes, key=sizes.__getitem__)
         if sizes[namespace] <= room:
             return
-        trimmed, sizes[namespace] = await fleet.trim_audit(namespace)
+        trimmed, sizes[namespace] = await redis.trim_audit(namespace)
         metrics.TRIMMED.inc(trimmed)
         if not trimmed:
             del sizes[namespace]

@@ -8,19 +8,19 @@ from typing import Any
 import kopf
 from prometheus_client import REGISTRY
 
+from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.cluster import Cluster, slim
-from toolcrib.clients.redis import Fleet
-from toolcrib.clients.kubernetes.informer import Change, Mirror
+from toolcrib.clients.kubernetes.informer import Change, Informer
+from toolcrib.clients.redis import RedisStore
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
-from toolcrib.clients.http import Outbound
-from toolcrib_operator.runtime.audit_retention import keep_room
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
 from toolcrib.state.format import POLICIES, STATE_LABEL
 from toolcrib.state.heartbeat import TOOLBOX_LABEL
-from toolcrib_operator.runtime import metrics
-from toolcrib_operator.runtime.leader import Leader
 from toolcrib_operator.reconcilers.namespace import Namespace, age
+from toolcrib_operator.runtime import metrics
+from toolcrib_operator.runtime.audit_retention import keep_room
+from toolcrib_operator.runtime.leader import Leader
 from toolcrib_operator.runtime.queue import Queue
 from toolcrib_operator.runtime.responses import ReadableResponse
 from toolcrib_operator.runtime.scope import Scope
@@ -43,37 +43,37 @@ class Controller:
     def __init__(self, cluster: Cluster, settings: Settings, leader: Leader) -> None:
         self._cluster, self._settings, self._leader = cluster, settings, leader
         self._queue, self._slow = Queue(), Queue()
-        self._outbound, self._fleet = Outbound(), Fleet.configured()
+        self._http_client, self._redis = HttpClient(), RedisStore.configured()
         self._namespaces: dict[str, Namespace] = {}
-        self._mirrors: dict[str | None, dict[Kind, Mirror]] = {
+        self._informers: dict[str | None, dict[Kind, Informer]] = {
             watched: {
-                kind: Mirror(cluster, kind, watched, functools.partial(self._on_change, kind), labelSelector=label)
+                kind: Informer(cluster, kind, watched, functools.partial(self._on_change, kind), labelSelector=label)
                 for kind, label in WATCHED.items()
             }
             for watched in settings.namespaces or [None]  # type: ignore[list-item]
         }
 
-        REGISTRY.register(metrics.Resources(list(self._mirrors.values())))
+        REGISTRY.register(metrics.Resources(list(self._informers.values())))
         metrics.QUEUED.set_function(self._queue.__len__)
 
     def trouble(self) -> str | None:
         """A watch is dead if changes keep turning up without it. An API server that is away is no fault here."""
-        dead = {kind.plural for mirrors in self._mirrors.values() for kind, m in mirrors.items() if m.misses > 1}
+        dead = {kind.plural for informers in self._informers.values() for kind, m in informers.items() if m.misses > 1}
         return f"these watches bring nothing: {', '.join(sorted(dead))}" if dead else None
 
     async def aclose(self) -> None:
         await asyncio.gather(*(namespace.aclose() for namespace in self._namespaces.values()))
-        await self._outbound.close()
-        if self._fleet:
-            await self._fleet.aclose()
+        await self._http_client.close()
+        if self._redis:
+            await self._redis.aclose()
 
-    def _mirrors_of(self, namespace: str) -> dict[Kind, Mirror]:
-        return self._mirrors.get(namespace) or self._mirrors[None]
+    def _informers_of(self, namespace: str) -> dict[Kind, Informer]:
+        return self._informers.get(namespace) or self._informers[None]
 
     def _namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
-            shared = self._queue, self._slow, self._settings, self._outbound, self._fleet, self._leader
-            self._namespaces[name] = Namespace(Scope(name, self._cluster, self._mirrors_of(name), *shared))
+            shared = self._queue, self._slow, self._settings, self._http_client, self._redis, self._leader
+            self._namespaces[name] = Namespace(Scope(name, self._cluster, self._informers_of(name), *shared))
         return self._namespaces[name]
 
     def _on_change(self, kind: Kind, changes: list[Change]) -> None:
@@ -82,23 +82,23 @@ class Controller:
 
     async def run(self, background: Background) -> None:
         """Returns on SIGTERM or SIGINT."""
-        if self._fleet:
-            background.start(keep_room(self._fleet))
+        if self._redis:
+            background.start(keep_room(self._redis))
         await self._start(background)
         await self._watch()
 
     async def _start(self, background: Background) -> None:
         """kopf has no "synced" signal, and misses deletions in a gap, so the operator lists for itself."""
-        for mirrors in self._mirrors.values():
-            for mirror in mirrors.values():
-                await _load(mirror)
-                background.start(mirror.keep_comparing())
-            for (namespace, name), config_map in mirrors[CONFIG_MAP].objects.items():
+        for informers in self._informers.values():
+            for informer in informers.values():
+                await _load(informer)
+                background.start(informer.keep_comparing())
+            for (namespace, name), config_map in informers[CONFIG_MAP].objects.items():
                 if name != POLICIES:
                     self._namespace(namespace).tools.adopt(config_map)
         for name, served in self._namespaces.items():
             for resource in served.tools.states:
-                if (name, resource) not in self._mirrors_of(name)[TOOL].objects:
+                if (name, resource) not in self._informers_of(name)[TOOL].objects:
                     self._queue.add((served.reconcile_tool, resource))
         for _ in range(WORKERS):
             background.start(self._queue.work())
@@ -121,9 +121,9 @@ class Controller:
             except Exception as error:
                 log.warning("the watches ended, and will be reopened: %r", error)
             await asyncio.sleep(1)
-            for mirrors in self._mirrors.values():
-                for mirror in mirrors.values():
-                    await _load(mirror)
+            for informers in self._informers.values():
+                for informer in informers.values():
+                    await _load(informer)
 
     def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
@@ -137,9 +137,9 @@ class Controller:
 
             async def on_event(event: kopf.RawEvent, kind: Kind = kind, **_: Any) -> None:
                 resource = slim(dict(event["object"]))
-                mirror = self._mirrors_of(resource["metadata"]["namespace"])[kind]
-                mirror.misses = 0
-                mirror.put(resource, deleted=event["type"] == "DELETED")
+                informer = self._informers_of(resource["metadata"]["namespace"])[kind]
+                informer.misses = 0
+                informer.put(resource, deleted=event["type"] == "DELETED")
 
             kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(on_event)
         return registry
@@ -171,10 +171,10 @@ def _kopf_settings() -> kopf.OperatorSettings:
     return settings
 
 
-async def _load(mirror: Mirror) -> None:
+async def _load(informer: Informer) -> None:
     while True:
         try:
-            await mirror.load()
+            await informer.load()
             return
         except ClusterError as error:
             log.warning("waiting for the cluster: %s", error)

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, Gauge, His
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import API_VERSION
@@ -22,16 +22,16 @@ QUEUED = Gauge("toolcrib_operator_queued_jobs", "Jobs that are waiting.")
 
 
 class Resources(Collector):
-    def __init__(self, mirrors: Sequence[dict[Kind, Mirror]]) -> None:
-        self._mirrors = mirrors
+    def __init__(self, informers: Sequence[dict[Kind, Informer]]) -> None:
+        self._informers = informers
 
     def collect(self) -> Iterator[Metric]:
         counts = Tally(
             (namespace, kind.name, _state(resource.get("status", {})))
-            for mirrors in self._mirrors
-            for kind, mirror in mirrors.items()
+            for informers in self._informers
+            for kind, informer in informers.items()
             if kind.api_version == API_VERSION
-            for (namespace, _), resource in mirror.objects.items()
+            for (namespace, _), resource in informer.objects.items()
         )
         about = "Resources, by an approval's phase or the reason of the Ready condition."
         family = GaugeMetricFamily("toolcrib_operator_resources", about, labels=["served_namespace", "kind", "state"])

@@ -5,13 +5,13 @@ import logging
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.cluster import Cluster, slim
-from toolcrib.clients.redis import Fleet
-from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.clients.kubernetes.informer import Informer
+from toolcrib.clients.redis import RedisStore
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
-from toolcrib.clients.http import Outbound
 from toolcrib.resources.kinds import EVENT, Kind
 from toolcrib_operator.runtime.leader import Leader
 from toolcrib_operator.runtime.queue import Queue
@@ -50,26 +50,26 @@ def waiting(reason: str, message: str) -> list[Condition]:
 class Scope:
     namespace: str
     cluster: Cluster
-    mirrors: dict[Kind, Mirror]
+    informers: dict[Kind, Informer]
     queue: Queue
     slow: Queue
     """For jobs that wait on servers outside the cluster, and must not hold up the others."""
     settings: Settings
-    outbound: Outbound
-    fleet: Fleet | None
+    http_client: HttpClient
+    redis: RedisStore | None
     leader: Leader
 
     def get(self, kind: Kind, name: str) -> Json | None:
-        return self.mirrors[kind].objects.get((self.namespace, name))
+        return self.informers[kind].objects.get((self.namespace, name))
 
     def saw(self, kind: Kind, resource: Json) -> None:
-        self.mirrors[kind].put(slim(resource))
+        self.informers[kind].put(slim(resource))
 
     def names(self, kind: Kind) -> list[str]:
-        return self.mirrors[kind].names(self.namespace)
+        return self.informers[kind].names(self.namespace)
 
     async def catch_up(self, kind: Kind) -> None:
-        await self.mirrors[kind].catch_up(self.namespace)
+        await self.informers[kind].catch_up(self.namespace)
 
     async def fetch(self, kind: Kind, name: str) -> Json | None:
         """The object as it is this moment, which the watch may not yet have brought."""
@@ -77,13 +77,13 @@ class Scope:
         if resource:
             self.saw(kind, resource)
         elif cached:
-            self.mirrors[kind].forget(cached)
+            self.informers[kind].forget(cached)
         return resource
 
     async def delete(self, kind: Kind, resource: Json) -> None:
         self.leader.check()
         await self.cluster.delete(kind, resource)
-        self.mirrors[kind].forget(resource)
+        self.informers[kind].forget(resource)
 
     async def publish(self, kind: Kind, wanted: Json) -> None:
         """Makes one of the operator's own objects so. Writes nothing if it already is."""
@@ -101,7 +101,7 @@ class Scope:
                 self.saw(kind, await self.cluster.create(kind, wanted, self.namespace))
         except ClusterError as error:
             if error.code == 404 and actual:
-                self.mirrors[kind].forget(actual)
+                self.informers[kind].forget(actual)
             elif error.code == 409 and (newer := await self.cluster.get(kind, name, self.namespace)):
                 self.saw(kind, newer)
             raise

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from toolcrib.clients.redis import REDIS_URL, Fleet
-from toolcrib.core.errors import FleetError, SpecError, ToolcribError
+from toolcrib.clients.redis import REDIS_URL, RedisStore
+from toolcrib.core.errors import RedisUnavailable, SpecError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import duration
 
@@ -53,44 +53,44 @@ def moment(text: str) -> float:
         raise ToolcribError(f'"{text}" is neither an age, such as 15m, nor a time, such as 2030-01-31T09:00Z') from None
 
 
-def _not_from_fleet(line: logging.LogRecord) -> bool:
+def _not_from_redis(line: logging.LogRecord) -> bool:
     """Its warning is about rate limits. Readers report Redis's absence in their own words."""
-    return line.module != "fleet"
+    return line.module != "redis"
 
 
 @contextlib.asynccontextmanager
-async def connected() -> AsyncIterator[Fleet]:
-    fleet = Fleet.configured()
-    if fleet is None:
+async def connected() -> AsyncIterator[RedisStore]:
+    redis = RedisStore.configured()
+    if redis is None:
         raise ToolcribError(f"the audit trail is kept in Redis. Set {REDIS_URL} to the address that the agents use")
-    logging.getLogger("toolcrib").addFilter(_not_from_fleet)
-    async with contextlib.aclosing(fleet):
-        yield fleet
+    logging.getLogger("toolcrib").addFilter(_not_from_redis)
+    async with contextlib.aclosing(redis):
+        yield redis
 
 
 def _entries(page: list[tuple[str, str]], wanted: Filter) -> list[Entry]:
     return list(filter(wanted.passes, (Entry(cursor, text, from_json(text)) for cursor, text in page)))
 
 
-async def recent(fleet: Fleet, namespace: str, wanted: Filter, limit: int) -> tuple[list[Entry], str | None]:
+async def recent(redis: RedisStore, namespace: str, wanted: Filter, limit: int) -> tuple[list[Entry], str | None]:
     """The last `limit` matches, oldest first, and the cursor to follow from."""
-    page = await fleet.audit_before(namespace)
+    page = await redis.audit_before(namespace)
     newest, found = page[0][0] if page else None, []
     while page:
         found += _entries(page, wanted)
         oldest = page[-1][0]
         if len(found) >= limit or _written(oldest) < wanted.since - _CLOCK_SKEW:
             break
-        page = await fleet.audit_before(namespace, oldest)
+        page = await redis.audit_before(namespace, oldest)
     return found[:limit][::-1], newest
 
 
-async def removed(fleet: Fleet, namespace: str, wanted: Filter) -> int:
+async def removed(redis: RedisStore, namespace: str, wanted: Filter) -> int:
     """How many records have been trimmed from the stream, unless they were all older than is wanted."""
-    oldest = await fleet.audit_after(namespace, count=1)
+    oldest = await redis.audit_after(namespace, count=1)
     if oldest and _written(oldest[0][0]) >= wanted.since:
-        with contextlib.suppress(FleetError):  # A user that may only read the records is still shown them.
-            return await fleet.audit_removed(namespace)
+        with contextlib.suppress(RedisUnavailable):  # A user that may only read the records is still shown them.
+            return await redis.audit_removed(namespace)
     return 0
 
 
@@ -100,17 +100,17 @@ def _written(cursor: str) -> float:
 
 
 async def follow(
-    fleet: Fleet, namespace: str, wanted: Filter, cursor: str | None, report: Callable[[str | None], None]
+    redis: RedisStore, namespace: str, wanted: Filter, cursor: str | None, report: Callable[[str | None], None]
 ) -> AsyncIterator[list[Entry]]:
     """Never ends. `report` is given the cause when Redis goes away, and None when it is back."""
     away = False
     while True:
         try:
-            page = await fleet.audit_after(namespace, cursor)
+            page = await redis.audit_after(namespace, cursor)
             if away:
                 report(None)
             away = False
-        except FleetError as error:
+        except RedisUnavailable as error:
             if not away:
                 report(str(error))
             page, away = [], True

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
@@ -11,16 +9,18 @@ from toolcrib.core.result import Halt
 from toolcrib.executors.base import Job
 from toolcrib.policy.access import Verdict
 from toolcrib.policy.policy import BoundRule, Policy
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
+from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.catalogue import Catalogue
 
 
 class _Elsewhere:
     """Agents can run what this process cannot, such as their own functions."""
 
-    def obstacle(self, release: Release) -> None:
+    def obstacle(self, revision: Revision) -> None:
         return None
 
-    def probe(self, release: Release) -> None:
+    def probe(self, revision: Revision) -> None:
         return None
 
     async def run(self, job: Job) -> Any:
@@ -39,19 +39,19 @@ def overview(catalogue: Catalogue, caller: Caller) -> list[Json]:
     """Every tool, hidden ones too, with this caller's access to it."""
     policies, rows = catalogue.snapshot.policies, []
     for name, tool in sorted(catalogue.snapshot.tools.items()):
-        version = tool.version_for(caller)
+        prepared = tool.revision_for(caller)
         verdict = policies.verdict(policies.access(tool), caller)
-        shown = version or tool.versions[0]
-        about = {"name": name, "group": shown.release.face.group, "type": shown.implementation}
+        shown = prepared or tool.prepared_revisions[0]
+        about = {"name": name, "group": shown.revision.restrictions.group, "type": shown.implementation}
         rows.append(
-            about | {"revision": shown.revision, "listed": bool(version and not verdict.bar)} | _access(verdict)
+            about | {"revision": shown.revision, "listed": bool(prepared and not verdict.denial)} | _access(verdict)
         )
     return rows
 
 
 def _access(verdict: Verdict) -> Json:
-    if verdict.bar:
-        return {"access": verdict.bar.status, "rule": verdict.bar.rule}
+    if verdict.denial:
+        return {"access": verdict.denial.status, "rule": verdict.denial.rule}
     if verdict.need:
         return {"access": "needs approval", "rule": verdict.need.rule}
     deciding = [rule.id for rule in verdict.open if rule.enforced and rule.action != "RateLimit"]
@@ -76,7 +76,10 @@ async def explain(call: Call) -> Json:
         for policy in policies
         for rule in policy.rules
     ]
-    about = {"revision": call.version and call.version.revision, "arguments": call.shown and jsontext.parse(call.shown)}
+    about = {
+        "revision": call.prepared and call.prepared.revision,
+        "arguments": call.shown and jsontext.parse(call.shown),
+    }
     return decision | {"rule": call.rule, "rules": rules} | about
 
 
@@ -88,6 +91,10 @@ def _outcome(call: Call, policy: Policy, rule: BoundRule) -> str:
         return f"fails closed: {outcome}"
     if outcome:
         return "applies"
-    if rule.action == "Grant" and call.tool and not any(face.required_permissions for face in call.tool.faces):
+    if (
+        rule.action == "Grant"
+        and call.tool
+        and not any(restrictions.required_permissions for restrictions in call.tool.all_restrictions)
+    ):
         return "not needed"
     return "does not hold" if outcome is False or call.shown else "not reached"

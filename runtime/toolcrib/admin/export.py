@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from toolcrib.admin import altered
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.admin import altered
 from toolcrib.resources.kinds import TOOL
 from toolcrib.resources.tool import default_name
 from toolcrib.schemas.functions import Parameters

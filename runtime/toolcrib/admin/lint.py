@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import jsonschema_rs
 
+from toolcrib.admin import altered
+from toolcrib.admin.install.crds import definitions
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
-from toolcrib.admin.install.crds import definitions
-from toolcrib.admin import altered
+from toolcrib.policy.coverage import Index, coverage, may_select_server, shortfall
+from toolcrib.policy.policy import Policy
 from toolcrib.resources import manifests
 from toolcrib.resources.base import API_VERSION
 from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
 from toolcrib.resources.server import ToolServerSpec
-from toolcrib.policy.policy import Policy
-from toolcrib.policy.coverage import Index, coverage, may_select_server, shortfall
-from toolcrib.toolbox.sources.folder import Folder, compile_files
 from toolcrib.state.format import encode_policies
+from toolcrib.toolbox.sources.folder import Folder, compile_files
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -119,7 +119,9 @@ def _unmet_requirements(folder: Folder, peers: list[Folder]) -> Iterator[tuple[M
                 yield SpecError((*path, "requiredPolicies", index), cause)
 
     for state, manifest in folder.tools.values():
-        errors = check(state.faces[0].required_policies, state.is_selected_by, "spec")
+        errors = check(
+            state.all_restrictions[0].required_policies, functools.partial(Policy.selects_tool, state=state), "spec"
+        )
         yield from ((manifest, error) for error in errors)
     for name, (server, manifest) in folder.servers.items():
         selects = functools.partial(_may_select, name, server)

@@ -10,10 +10,10 @@ from toolcrib.resources import yamltext
 from toolcrib.resources.base import seconds
 from toolcrib.resources.kinds import REVISION, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL
-from toolcrib.resources.tool import Approval
+from toolcrib.resources.tool import ApprovalSettings
 from toolcrib.state import history
-from toolcrib.state.compile import compile_tool, face_of
-from toolcrib.state.format import Release
+from toolcrib.state.compile import compile_tool, restrictions_of
+from toolcrib.state.format import Revision
 
 _ROLES = {"canary": "canary", "rolledBack": "rolled back"}
 _MANAGERS = {
@@ -33,16 +33,16 @@ _TRACKING = (
 )
 
 
-class Revision(NamedTuple):
+class HistoryEntry(NamedTuple):
     revision: str
     role: str
     was_stable: bool
     created: str
     content: Json
-    release: Release
+    revision: Revision
 
 
-async def revisions(cluster: Cluster, tool: Json) -> list[Revision]:
+async def revisions(cluster: Cluster, tool: Json) -> list[HistoryEntry]:
     """Newest first."""
     status, found = tool["status"], []
     roles = {status.get(field, {}).get("revision"): role for field, role in _ROLES.items()}
@@ -52,14 +52,14 @@ async def revisions(cluster: Cluster, tool: Json) -> list[Revision]:
         if kept := await cluster.get(REVISION, history.revision_name(tool, revision)):
             created, content = kept["metadata"]["creationTimestamp"], history.content_of(kept)
             found.append(
-                Revision(
-                    revision, roles.get(revision, ""), "wasStable" in entry, created, content, history.release_of(kept)
+                HistoryEntry(
+                    revision, roles.get(revision, ""), "wasStable" in entry, created, content, history.revision_of(kept)
                 )
             )
     return found
 
 
-def pick(known: list[Revision], prefix: str) -> Revision:
+def pick(known: list[HistoryEntry], prefix: str) -> HistoryEntry:
     matches = [each for each in known if each.revision.startswith(prefix)]
     matches = matches or [each for each in known if each.content.get("version") == prefix]
     if len(matches) != 1:
@@ -68,7 +68,7 @@ def pick(known: list[Revision], prefix: str) -> Revision:
     return matches[0]
 
 
-def fallback(known: list[Revision], tool: Json) -> Revision:
+def fallback(known: list[HistoryEntry], tool: Json) -> HistoryEntry:
     """The stable revision, if the spec has moved on from it. Otherwise the one that was stable before."""
     status = tool["status"]
     if status["observedGeneration"] != tool["metadata"]["generation"]:
@@ -80,23 +80,32 @@ def fallback(known: list[Revision], tool: Json) -> Revision:
     raise ToolcribError(f'the Tool "{tool["metadata"]["name"]}" has no earlier stable revision')
 
 
-def diff(old: Revision, name: str, new: Json) -> str:
+def diff(old: HistoryEntry, name: str, new: Json) -> str:
     before, after = (yamltext.dump([content]).splitlines() for content in (old.content, new))
     return "\n".join(difflib.unified_diff(before, after, old.revision, name, lineterm="")) or "There is no difference."
 
 
-def restored(tool: Json, target: Revision, known: list[Revision]) -> Json:
+def restored(tool: Json, target: HistoryEntry, known: list[HistoryEntry]) -> Json:
     """The Tool with the target's content, for everyone at once, and with no restriction lifted that either had."""
     spec = {key: value for key, value in tool["spec"].items() if key not in history.written(tool)} | target.content
-    stable = next((each.release.face for each in known if each.role == "stable"), face_of(tool))
-    faces = face_of(tool), stable, target.release.face
-    strictest = _strictest([face.approval for face in faces if face.approval])
-    health = target.release.face.health_check
+    stable = next((each.revision.restrictions for each in known if each.role == "stable"), restrictions_of(tool))
+    all_restrictions = restrictions_of(tool), stable, target.revision.restrictions
+    strictest = _strictest([restrictions.approval for restrictions in all_restrictions if restrictions.approval])
+    health = target.revision.restrictions.health_check
     terms = {
         "approval": strictest and strictest.wire(),
-        "requiredPermissions": sorted({name for face in faces for name in face.required_permissions}) or None,
-        "requiredPolicies": sorted({name for face in faces for name in face.required_policies}) or None,
-        "sensitive": sorted({name for face in faces for name in face.sensitive} & target.release.argument_names)
+        "requiredPermissions": sorted(
+            {name for restrictions in all_restrictions for name in restrictions.required_permissions}
+        )
+        or None,
+        "requiredPolicies": sorted(
+            {name for restrictions in all_restrictions for name in restrictions.required_policies}
+        )
+        or None,
+        "sensitive": sorted(
+            {name for restrictions in all_restrictions for name in restrictions.sensitive}
+            & target.revision.argument_names
+        )
         or None,
         "healthCheck": health and health.wire(),
         "group": stable.group or spec.get("group"),
@@ -105,12 +114,12 @@ def restored(tool: Json, target: Revision, known: list[Revision]) -> Json:
     spec = {key: value for key, value in (spec | terms).items() if value is not None}
     spec = _for_everyone(spec) if "rollout" in spec and target.role != "stable" else spec
     changed = tool | {"metadata": tool["metadata"] | {"labels": labels_of(tool) | stable.labels}, "spec": spec}
-    if problem := compile_tool(changed, endpoint=target.release.endpoint).problem:
+    if problem := compile_tool(changed, endpoint=target.revision.endpoint).problem:
         raise ToolcribError(f"revision {target.revision} cannot be restored: {problem}")
     return changed
 
 
-def _strictest(asks: list[Approval]) -> Approval | None:
+def _strictest(asks: list[ApprovalSettings]) -> ApprovalSettings | None:
     """The most people that any of them needs, within the least time that any allows."""
     if not asks:
         return None

@@ -4,18 +4,18 @@ import logging
 import re
 from typing import Literal, NamedTuple
 
+from toolcrib.admin.tools import find_tool, names_of
 from toolcrib.approvals import revocation
 from toolcrib.approvals.tally import moved, phase_of, standing
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.admin.tools import find_tool, names_of
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, labels_of
-from toolcrib.policy.policy import Policy
-from toolcrib.state.compile import face_of
+from toolcrib.state.compile import restrictions_of
 from toolcrib.state.format import map_name, policy_record
 
 BY, REASON = f"{GROUP}/stop-by", f"{GROUP}/stop-reason"
@@ -88,7 +88,7 @@ async def _cancel_approvals(cluster: Cluster, stop: Policy) -> None:
             if (name := map_name(approval["spec"]["name"])) not in states:
                 found, _ = await cluster.list(CONFIG_MAP, cluster.namespace, fieldSelector=f"metadata.name={name}")
                 states[name] = found[0] if found else None
-            if revocation.selects(stop, approval, revocation.faces_in(states[name], approval)):
+            if revocation.selects(stop, approval, revocation.restrictions_in(states[name], approval)):
                 await _cancel(cluster, approval, revocation.stopped_by(stop))
 
 
@@ -119,7 +119,7 @@ async def enable(cluster: Cluster, target: Target) -> tuple[list[str], list[str]
     others = [Policy(policy_record(stop)) for stop in every if stop not in lifted]
     remaining = []
     if tool:
-        face = face_of(tool)
-        others = [stop for stop in others if stop.selects(face, tool["metadata"]["name"])]
-        remaining = [] if face.enabled else ["spec.enabled is false in the Tool"]
+        restrictions = restrictions_of(tool)
+        others = [stop for stop in others if stop.selects(restrictions, tool["metadata"]["name"])]
+        remaining = [] if restrictions.enabled else ["spec.enabled is false in the Tool"]
     return [stop["metadata"]["name"] for stop in lifted], remaining + [f"{stop.name} still stands" for stop in others]

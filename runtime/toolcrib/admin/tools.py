@@ -4,12 +4,12 @@ from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import TOOL
-from toolcrib.state.compile import face_of
+from toolcrib.state.compile import restrictions_of
 
 
 def names_of(tool: Json) -> list[str]:
     """What models call it, and will once the operator has seen the spec."""
-    return sorted({face_of(tool).name, tool.get("status", {}).get("name")} - {None})
+    return sorted({restrictions_of(tool).name, tool.get("status", {}).get("name")} - {None})
 
 
 async def find_tool(cluster: Cluster, name: str) -> Json:

@@ -4,13 +4,13 @@ import hmac
 
 from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import Ballot, ballots
-from toolcrib.toolbox.call import Call
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, masked
 from toolcrib.core.result import Halt, denied
-from toolcrib.policy.access import Need
+from toolcrib.policy.access import ApprovalRequirement
 from toolcrib.schemas.arguments import read
+from toolcrib.toolbox.call import Call
 
 
 async def as_stored(store: Store, arguments: Json, sensitive: frozenset[str]) -> Json:
@@ -38,7 +38,7 @@ async def bind(store: Store, call: Call, spec: Json) -> None:
     call.withheld = {name: arguments[name] for name in sensitive & arguments.keys()}
 
 
-async def unmet(call: Call, approval: Json, *, confirmed: bool) -> Need | None:
+async def unmet(call: Call, approval: Json, *, confirmed: bool) -> ApprovalRequirement | None:
     """What the call still lacks. With None, it holds the arguments that may run."""
     every = ballots(approval)
     original = next(ballot for ballot in every if not ballot.edited)
@@ -59,11 +59,11 @@ async def unmet(call: Call, approval: Json, *, confirmed: bool) -> Need | None:
     return lacking
 
 
-def _enough(ballot: Ballot, need: Need | None) -> bool:
+def _enough(ballot: Ballot, need: ApprovalRequirement | None) -> bool:
     return need is None or len(ballot.approvers) >= need.people
 
 
-async def _admit(call: Call, ballot: Ballot) -> Need | None:
+async def _admit(call: Call, ballot: Ballot) -> ApprovalRequirement | None:
     assert call.withheld is not None
     call.approvers, call.edited = ballot.approvers, ballot.edited
     try:

@@ -7,22 +7,22 @@ from collections.abc import Awaitable, Callable
 
 from pydantic_core import to_json
 
-from toolcrib.approvals.service import Desk, gone, warning
-from toolcrib.approvals.tally import RESTORED, moved, standing, unbound
 from toolcrib.approvals import consent
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.toolbox.limits.memory import Memory, footprint
-from toolcrib.toolbox.limits.rates import Rates
-from toolcrib.approvals.stop_memory import Revocations
-from toolcrib.toolbox.limits.concurrency import Turns
+from toolcrib.approvals.service import ApprovalService, gone, warning
+from toolcrib.approvals.stop_memory import StopMemory
+from toolcrib.approvals.tally import RESTORED, moved, standing, unbound
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import masked
 from toolcrib.core.result import Halt, Result, denied, outcome_unknown
+from toolcrib.policy.access import ApprovalRequirement
 from toolcrib.resources.approval import OPEN, Phase
-from toolcrib.policy.access import Need
+from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
+from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
+from toolcrib.toolbox.limits.rates import RateLimiter
 
 _GRACE_SECONDS = 10
 
@@ -35,26 +35,33 @@ class _Revoked(Halt):
 
 
 class PausedCalls:
-    def __init__(self, desk: Desk, turns: Turns, rates: Rates, memory: Memory, catalogue: Catalogue) -> None:
+    def __init__(
+        self,
+        approvals: ApprovalService,
+        turns: ConcurrencyLimiter,
+        rates: RateLimiter,
+        memory: MemoryBudget,
+        catalogue: Catalogue,
+    ) -> None:
         self._rates, self._memory = rates, memory
-        self._desk, self._store, self._turns = desk, desk.store, turns
-        self._revocations = Revocations(desk, catalogue)
+        self._approvals, self._store, self._turns = approvals, approvals.store, turns
+        self._revocations = StopMemory(approvals, catalogue)
 
     async def request(self, call: Call, wait: float, charge: Callable[[], Awaitable[None]]) -> Result:
         assert call.tool and call.version and call.verdict.need
         asked = {"tool": call.tool.state.resource, "name": call.name, "revision": call.version.revision}
         asked |= await consent.as_stored(self._store, call.arguments, call.sensitive)
         call.withheld = {name: call.arguments[name] for name in call.sensitive & call.arguments.keys()}
-        call.approval = await self._desk.open(asked, call.tool.state.uid, call.caller, call.verdict.need, charge)
+        call.approval = await self._approvals.open(asked, call.tool.state.uid, call.caller, call.verdict.need, charge)
         return await self._follow(call, wait)
 
     async def resume(self, call: Call, name: str, wait: float, confirmed: bool | None = None) -> Result:
-        spec = (await self._desk.owned(name, call.caller))["spec"]
+        spec = (await self._approvals.owned(name, call.caller))["spec"]
         call.approval, call.name = name, spec["name"]
         tool = call.catalogue.snapshot.tools.get(call.name)
         call.shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
         if confirmed is False:
-            await self._desk.close(name, "Denied", "The user declined it", collected=True)
+            await self._approvals.close(name, "Denied", "The user declined it", collected=True)
         self._memory.hold(call, call.caller, footprint(spec["arguments"].encode(), copies=3))
         return await self._follow(call, wait, confirmed=confirmed is True)
 
@@ -71,7 +78,7 @@ class PausedCalls:
                     # On a conflict, a decision or another replica got there first: look again.
                     if error.code not in (404, 409):
                         raise
-                    await self._desk.owned(call.approval, call.caller)
+                    await self._approvals.owned(call.approval, call.caller)
                     continue
                 if result.status != "pending" or loop.time() >= give_up:
                     return result
@@ -96,7 +103,7 @@ class PausedCalls:
         finally:
             self._turns.give_back(call.name, call.straggler)
 
-    async def _judge(self, call: Call, confirmed: bool) -> tuple[Json, Need | None]:
+    async def _judge(self, call: Call, confirmed: bool) -> tuple[Json, ApprovalRequirement | None]:
         """The approval, and what it still lacks under the policy now in force. Raises Halt if it has ended."""
         approval = self._store.known.by_name.get(call.approval or "")
         if approval is None:
@@ -121,13 +128,13 @@ class PausedCalls:
                 await self._store.set_status(approval, moved(approval, "Cancelled", _void(halt)))
             raise
 
-    async def _unmet(self, call: Call, approval: Json, confirmed: bool) -> Need | None:
+    async def _unmet(self, call: Call, approval: Json, confirmed: bool) -> ApprovalRequirement | None:
         need = await consent.unmet(call, approval, confirmed=confirmed)
         if cause := self._revocations.cause(approval, call.caller):
             raise _Revoked(cause)
         return need
 
-    async def _pending(self, call: Call, approval: Json, need: Need) -> Result:
+    async def _pending(self, call: Call, approval: Json, need: ApprovalRequirement) -> Result:
         spec, status = approval["spec"], approval.get("status", {})
         if need.people != status.get("required", spec["count"]):
             await self._store.set_status(approval, standing(approval | {"status": status | {"required": need.people}}))
@@ -146,9 +153,9 @@ class PausedCalls:
     async def _claim_and_run(self, call: Call, approval: Json, confirmed: bool) -> Result:
         assert call.version
         deadline = clock.stamp(call.version.timeout + _GRACE_SECONDS)
-        claimed = await self._desk.claim(approval, approvers=list(call.approvers), runDeadline=deadline)
+        claimed = await self._approvals.claim(approval, approvers=list(call.approvers), runDeadline=deadline)
         try:
-            if await self._desk.was_used(claimed):
+            if await self._approvals.was_used(claimed):
                 raise _ended({"phase": "Unknown", "message": RESTORED})
             # The claim took a round trip to the API server, in which the tool may have been stopped.
             if call.stale and await self._unmet(call, approval, confirmed):
@@ -156,16 +163,16 @@ class PausedCalls:
             result = await self._rates.execute(call, self._turns.deadlines)
         except Halt as halt:
             lost = halt.result.reason == "outcome_unknown"
-            await self._desk.finish(claimed, "Unknown" if lost else "Cancelled", RESTORED if lost else _void(halt))
+            await self._approvals.finish(claimed, "Unknown" if lost else "Cancelled", RESTORED if lost else _void(halt))
             raise
         except asyncio.CancelledError:
             if call.started:
-                await self._desk.finish(claimed, "Unknown", "The agent gave up on the call while it was running")
+                await self._approvals.finish(claimed, "Unknown", "The agent gave up on the call while it was running")
             else:
-                await self._desk.finish(claimed, "Cancelled", "The agent gave up on the call before it started")
+                await self._approvals.finish(claimed, "Cancelled", "The agent gave up on the call before it started")
             raise
         phase = _phase_after(call, result)
-        await self._desk.finish(claimed, phase, f"The result was {result.status} ({result.reason})")
+        await self._approvals.finish(claimed, phase, f"The result was {result.status} ({result.reason})")
         if call.edited and call.shown:
             note = f"An approver changed the arguments to {call.shown.decode()}."
             result.text = f"{note}\n{result.text}"

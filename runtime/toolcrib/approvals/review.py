@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Iterable
 
 from toolcrib.approvals.tally import ballots, standing
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError, SpecError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK
 from toolcrib.core.result import Halt
-from toolcrib.resources.approval import OPEN, Decision
+from toolcrib.resources.approval import OPEN, ApproverDecision
 from toolcrib.resources.base import GROUP, MAX_SPEC_BYTES
 from toolcrib.resources.kinds import APPROVAL, REVISION, TOOL
 from toolcrib.schemas.arguments import Schema, read
@@ -81,13 +81,13 @@ async def watch(cluster: Cluster, name: str | None, *, everything: bool) -> Asyn
     """What `listed` gives, and then each change."""
     changed, background, inbox = asyncio.Event(), Background(), Inbox(everything=everything or bool(name))
     only = {"fieldSelector": f"metadata.name={name}"} if name else {}
-    mirror = Mirror(cluster, APPROVAL, cluster.namespace, lambda _: changed.set(), **only)
-    await mirror.load()
-    background.start(mirror.follow())
+    informer = Informer(cluster, APPROVAL, cluster.namespace, lambda _: changed.set(), **only)
+    await informer.load()
+    background.start(informer.follow())
     try:
         while True:
             changed.clear()
-            yield inbox.news(mirror.objects.values())[0]
+            yield inbox.news(informer.objects.values())[0]
             await woken(changed)
     finally:
         await background.aclose()
@@ -173,14 +173,17 @@ async def _terms(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
     tool = await cluster.get(TOOL, spec["tool"])
     served = (tool["status"].get("revision"), tool["status"].get("canary", {}).get("revision")) if tool else ()
     name = history.revision_name(tool, spec["revision"]) if tool and spec["revision"] in served else ""
-    release = history.release_of(kept) if (kept := await cluster.get(REVISION, name)) else None
-    if not release or not isinstance(schema := release.definition.parameters, dict):
+    revision = history.revision_of(kept) if (kept := await cluster.get(REVISION, name)) else None
+    if not revision or not isinstance(schema := revision.definition.parameters, dict):
         raise ToolcribError(
             f"an edit cannot be checked, because the Tool {spec['tool']} no longer serves revision "
             f"{spec['revision']}. Approve the call as it is, or deny it"
         )
-    python = release.definition.python
-    return as_meant(schema, python.source if python else None), {*spec.get("sensitive", ()), *release.face.sensitive}
+    python = revision.definition.python
+    return as_meant(schema, python.source if python else None), {
+        *spec.get("sensitive", ()),
+        *revision.restrictions.sensitive,
+    }
 
 
 def _validate(schema: Json, arguments: Json, original: Json, withheld: Json) -> None:
@@ -210,7 +213,7 @@ async def decide(
         raise ToolcribError(f"{user} has already decided on this call, and decisions are final")
     edit = None if edit is None else await checked_edit(cluster, approval, edit)
     try:
-        decision = Decision.read({"verdict": verdict, "reason": reason or None, "arguments": edit}).wire()
+        decision = ApproverDecision.read({"verdict": verdict, "reason": reason or None, "arguments": edit}).wire()
         change = {"metadata": {"uid": metadata["uid"]}, "spec": {"decisions": {user: decision}}}
         return current(await cluster.patch(APPROVAL, metadata["name"], change))
     except SpecError as error:

@@ -10,8 +10,8 @@ from toolcrib.approvals.tally import ballots
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.resources.tool import Face
 from toolcrib.policy.policy import BoundRule, Policy
+from toolcrib.resources.tool import Restrictions
 from toolcrib.schemas.arguments import read
 from toolcrib.state.format import ToolState, decode_tool
 
@@ -28,30 +28,32 @@ def asked_version(approval: Json) -> int:
     return int(approval["status"].get("askedVersion", approval["metadata"]["resourceVersion"]))
 
 
-def faces_in(config_map: Json | None, approval: Json) -> list[Face]:
+def restrictions_in(config_map: Json | None, approval: Json) -> list[Restrictions]:
     """What policies see of the approval's tool, from its state ConfigMap. Without one, only its name is known."""
     state = decode_tool(config_map) if config_map else None
-    return state.faces if isinstance(state, ToolState) else [Face(name=approval["spec"]["name"])]
+    return state.all_restrictions if isinstance(state, ToolState) else [Restrictions(name=approval["spec"]["name"])]
 
 
-def selects(stop: Policy, approval: Json, faces: Sequence[Face], caller: Caller | None = None) -> bool:
+def selects(
+    stop: Policy, approval: Json, all_restrictions: Sequence[Restrictions], caller: Caller | None = None
+) -> bool:
     """Whether the stop denies the approval's call.
 
     An approval does not record all that a stop may select on, such as the caller's groups. Without `caller`, such a
     stop is left to the Toolbox that resumes the call. That one passes the caller, and takes any doubt for a yes.
     """
     spec = approval["spec"]
-    if not any(stop.selects(face, spec["tool"]) for face in faces):
+    if not any(stop.selects(restrictions, spec["tool"]) for restrictions in all_restrictions):
         return False
     if stop.spec is None:
         return True
     if not caller and any(chosen and chosen.groups for chosen in (stop.spec.callers, stop.spec.except_callers)):
         return False
     denials = (rule for rule in stop.rules_for(caller or Caller(**spec["caller"])) if rule.action == "Deny")
-    return any(rule.enforced and _holds(rule, approval, faces, caller) for rule in denials)
+    return any(rule.enforced and _holds(rule, approval, all_restrictions, caller) for rule in denials)
 
 
-def _holds(rule: BoundRule, approval: Json, faces: Sequence[Face], caller: Caller | None) -> bool:
+def _holds(rule: BoundRule, approval: Json, all_restrictions: Sequence[Restrictions], caller: Caller | None) -> bool:
     if not rule.conditional:
         return True
     when, sensitive = rule.when, frozenset(approval["spec"].get("sensitive", ()))
@@ -61,5 +63,8 @@ def _holds(rule: BoundRule, approval: Json, faces: Sequence[Face], caller: Calle
         every = [read(ballot.arguments) for ballot in ballots(approval)]
     except Halt:
         return caller is not None
-    tools = [{"name": face.name, "group": face.group or "", "labels": face.labels} for face in faces]
+    tools = [
+        {"name": restrictions.name, "group": restrictions.group or "", "labels": restrictions.labels}
+        for restrictions in all_restrictions
+    ]
     return any(when.test(arguments, caller or Caller(), tool) is not False for arguments in every for tool in tools)

@@ -12,17 +12,17 @@ from typing import Any
 from toolcrib.approvals import quota
 from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import moved, phase_of, standing, unbound
-from toolcrib.clients.redis import Fleet
+from toolcrib.clients.redis import RedisStore
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ClusterError, FleetError
+from toolcrib.core.errors import ClusterError, RedisUnavailable
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, denied
+from toolcrib.policy.access import ApprovalRequirement
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.kinds import APPROVAL
-from toolcrib.policy.access import Need
 
 MAX_PENDING = 50
 RETRY_SECONDS = 60
@@ -53,9 +53,9 @@ def warning(earlier_attempt: str) -> str:
     )
 
 
-class Desk:
-    def __init__(self, store: Store, background: Background, fleet: Fleet | None, namespace: str) -> None:
-        self.store, self._background, self._fleet, self._namespace = store, background, fleet, namespace
+class ApprovalService:
+    def __init__(self, store: Store, background: Background, redis: RedisStore | None, namespace: str) -> None:
+        self.store, self._background, self._redis, self._namespace = store, background, redis, namespace
         self._creating: list[tuple[str, int]] = []
         """The caller label and the size of each approval that is on its way to the store."""
         self._revoking = asyncio.Lock()
@@ -73,7 +73,12 @@ class Desk:
         return [item for item in self.store.known.of_caller(label_of(caller)) if item["spec"]["caller"] == record]
 
     async def open(
-        self, call: Json, tool_uid: str, caller: Caller, need: Need, charge: Callable[[], Awaitable[None]]
+        self,
+        call: Json,
+        tool_uid: str,
+        caller: Caller,
+        need: ApprovalRequirement,
+        charge: Callable[[], Awaitable[None]],
     ) -> str:
         """The approval for this exact call: one that is under way or lost, or a new one, for which `charge` runs."""
         if len(call["arguments"].encode()) > MAX_SPEC_BYTES:
@@ -113,7 +118,7 @@ class Desk:
         ]
         return max(attempts)[1] if attempts else None
 
-    async def _is_retry(self, name: str, need: Need) -> bool:
+    async def _is_retry(self, name: str, need: ApprovalRequirement) -> bool:
         """Whether sending a lost call again is a retry, which must not become a new request.
 
         Clients retry several times, and the model may see only the last answer. So the first retry starts a period,
@@ -211,10 +216,10 @@ class Desk:
 
     async def was_used(self, claimed: Json) -> bool:
         """Whether Redis knows of an earlier claim. Restoring a snapshot of etcd makes the cluster forget one."""
-        if self._fleet:
-            with contextlib.suppress(FleetError):
+        if self._redis:
+            with contextlib.suppress(RedisUnavailable):
                 left = clock.seconds_until(claimed["spec"]["expiresAt"]) + _CLOCK_SKEW_SECONDS
-                return not await self._fleet.claim(self._namespace, claimed["metadata"]["uid"], left)
+                return not await self._redis.claim(self._namespace, claimed["metadata"]["uid"], left)
         return False
 
     async def finish(self, claimed: Json, phase: Phase, message: str) -> None:
@@ -239,7 +244,7 @@ class Desk:
                     return
 
 
-def _terms(tool_uid: str, need: Need, earlier: str | None) -> Json:
+def _terms(tool_uid: str, need: ApprovalRequirement, earlier: str | None) -> Json:
     """The part of a new approval's spec that identical calls need not share."""
     return {
         "toolUid": tool_uid,

@@ -5,30 +5,30 @@ from collections import deque
 from datetime import datetime
 
 from toolcrib.approvals import revocation
-from toolcrib.approvals.service import Desk
+from toolcrib.approvals.service import ApprovalService
 from toolcrib.approvals.tally import phase_of
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.policy.snapshot import Policies
 from toolcrib.core import jsontext
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.approval import OPEN
 from toolcrib.policy.policy import Policy
+from toolcrib.policy.snapshot import PolicySet
+from toolcrib.resources.approval import OPEN
+from toolcrib.toolbox.catalogue import Catalogue
 
 _REMEMBERED = 1000
 
 
-class Revocations:
+class StopMemory:
     """A Toolbox's memory of stops, and of tools that were disabled or deleted.
 
     It cancels the approvals that these end as soon as it sees them, for the sake of other replicas. That write may be
     slow or fail, so each call is also checked against the memory.
     """
 
-    def __init__(self, desk: Desk, catalogue: Catalogue) -> None:
-        self._desk, self._catalogue = desk, catalogue
-        self._policies: Policies | None = None
+    def __init__(self, approvals: ApprovalService, catalogue: Catalogue) -> None:
+        self._approvals, self._catalogue = approvals, catalogue
+        self._policies: PolicySet | None = None
         self._standing: set[str] = set()
         self._stops: deque[tuple[float, Policy]] = deque(maxlen=_REMEMBERED)
         self._withdrawn: dict[str, tuple[float, str]] = {}
@@ -47,16 +47,16 @@ class Revocations:
             return None
         if spec.get("toolUid", tool.state.uid) != tool.state.uid:
             return revocation.DELETED
-        stops = [stop for seen, stop in self._stops if seen >= asked] + self._desk.store.missed_stops(approval)
-        selecting = (stop for stop in stops if revocation.selects(stop, approval, tool.faces, caller))
+        stops = [stop for seen, stop in self._stops if seen >= asked] + self._approvals.store.missed_stops(approval)
+        selecting = (stop for stop in stops if revocation.selects(stop, approval, tool.all_restrictions, caller))
         return next(map(revocation.stopped_by, selecting), None)
 
     def _observe(self) -> None:
         stopped = self._note_stops()
-        for approval in self._desk.store.known.by_name.values():
+        for approval in self._approvals.store.known.by_name.values():
             ended = phase_of(approval) in OPEN and (self._note_withdrawal(approval["spec"]) or stopped)
             if ended and (cause := self.cause(approval)):
-                self._desk.revoke(approval, cause)
+                self._approvals.revoke(approval, cause)
 
     def _note_stops(self) -> bool:
         """Says whether there is a new one."""
@@ -71,7 +71,7 @@ class Revocations:
 
     def _note_withdrawal(self, spec: Json) -> bool:
         tool = self._catalogue.snapshot.tools.get(spec["name"])
-        if tool and not all(face.enabled for face in tool.faces):
+        if tool and not all(restrictions.enabled for restrictions in tool.all_restrictions):
             cause = revocation.DISABLED
         elif not tool and spec.get("toolUid") == "":
             # A Tool in a file has no uid to tell it from its successor. In a cluster, a tool that is missing from the

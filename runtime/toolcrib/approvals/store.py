@@ -11,22 +11,22 @@ from toolcrib.approvals import quota
 from toolcrib.approvals.revocation import asked_version
 from toolcrib.approvals.tally import phase_of
 from toolcrib.clients.kubernetes.cluster import Cluster, slim
-from toolcrib.clients.kubernetes.informer import Change, Mirror, version_of
+from toolcrib.clients.kubernetes.informer import Change, Informer, version_of
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import unavailable
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL
 from toolcrib.resources.base import DIGEST_KEY, STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, labels_of
-from toolcrib.policy.policy import Policy
 from toolcrib.state.format import policy_record
 
 GUARD = "toolcrib-approvals"
 
 
-class Known:
+class ApprovalCache:
     """The approvals that this process knows of, and whoever is waiting on them."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Known:
 
 
 class Store(Protocol):
-    known: Known
+    known: ApprovalCache
 
     async def open(self) -> str:
         """Brings `known` up to date on first use, and gives the requester's user name."""
@@ -100,9 +100,9 @@ class Store(Protocol):
 
 class ClusterStore:
     def __init__(self, cluster: Cluster, background: Background) -> None:
-        self.known = Known()
+        self.known = ApprovalCache()
         self._cluster, self._background = cluster, background
-        self._mirror: Mirror | None = None
+        self._informer: Informer | None = None
         self._opening, self._recalling = asyncio.Lock(), asyncio.Lock()
         self._inherited: dict[str, int] = {}
         """By uid, the versions at which approvals were asked for that waited before the store was opened."""
@@ -111,16 +111,16 @@ class ClusterStore:
     async def open(self) -> str:
         requester = await self._cluster.username()
         async with self._opening:
-            if self._mirror is None:
+            if self._informer is None:
                 selector = f"{REQUESTER_LABEL}={jsontext.digest(requester)}"
-                mirror = Mirror(
+                informer = Informer(
                     self._cluster, APPROVAL, self._cluster.namespace, self.known.apply, labelSelector=selector
                 )
-                await mirror.load()
-                self._mirror = mirror
-                waiting = (each for each in mirror.objects.values() if phase_of(each) in OPEN)
+                await informer.load()
+                self._informer = informer
+                waiting = (each for each in informer.objects.values() if phase_of(each) in OPEN)
                 self._inherited = {each["metadata"]["uid"]: asked_version(each) for each in waiting}
-                self._background.start(mirror.follow())
+                self._background.start(informer.follow())
         return requester
 
     async def check_guard(self, approval: Json) -> None:
@@ -146,8 +146,8 @@ class ClusterStore:
         raise unavailable("digest_key_missing", f'The operator has yet to create the Secret "{DIGEST_KEY}".')
 
     def _seen(self, approval: Json) -> Json:
-        assert self._mirror
-        self._mirror.put(slim(approval))
+        assert self._informer
+        self._informer.put(slim(approval))
         return approval
 
     async def get(self, name: str) -> Json | None:
@@ -196,7 +196,7 @@ class MemoryStore:
     """With no API server nobody can prove who they are, so only a caller's own confirmation can succeed."""
 
     def __init__(self) -> None:
-        self.known = Known()
+        self.known = ApprovalCache()
         self._key = secrets.token_bytes()
 
     async def open(self) -> str:

@@ -77,8 +77,8 @@ async def approvals(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the calls that wait for a decision, oldest first."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.approvals import review
+    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.resources import yamltext
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
@@ -130,8 +130,8 @@ def approve(
     """Show a call, and approve it under your own user name. A decision is final."""
     import uvloop
 
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.approvals import review
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
     def ask(operation: Callable[..., Awaitable[T]], *given: Any) -> T:
         """No event loop runs while a person types, so that Ctrl-C works at once."""
@@ -165,8 +165,8 @@ async def deny(
     name: Name, reason: Reason = "", namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
 ) -> None:
     """Deny a call. One denial ends it."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.approvals import review
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         _report(await review.decide(cluster, name, None, "Deny", reason))

@@ -53,20 +53,20 @@ async def audit(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print recent calls, oldest first, from the Redis at $TOOLCRIB_REDIS_URL."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.admin import audit
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
     wanted = audit.Filter(tool, user, agent, tenant, status, audit.moment(since) if since else 0)
-    async with audit.connected() as fleet:
+    async with audit.connected() as redis:
         if not namespace:
             async with Cluster(kubeconfig, context) as cluster:
                 namespace = cluster.namespace
-        entries, cursor = await audit.recent(fleet, namespace, wanted, limit + 1)
+        entries, cursor = await audit.recent(redis, namespace, wanted, limit + 1)
         if len(entries) > limit > 0:
             print(f"These are the last {limit}. For earlier calls, raise --limit.", file=sys.stderr)
-        elif limit and (count := await audit.removed(fleet, namespace, wanted)):
+        elif limit and (count := await audit.removed(redis, namespace, wanted)):
             print(f"{count} earlier records are no longer in Redis.", file=sys.stderr)
         _print(entries[-limit:] if limit else [], form, header=True)
         if follow:
-            async for entries in audit.follow(fleet, namespace, wanted, cursor, _report):
+            async for entries in audit.follow(redis, namespace, wanted, cursor, _report):
                 _print(entries, form, header=False)

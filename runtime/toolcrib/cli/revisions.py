@@ -24,9 +24,8 @@ async def history(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List a Tool's revisions, newest first."""
+    from toolcrib.admin import revisions, tools
     from toolcrib.clients.kubernetes.cluster import Cluster
-    from toolcrib.admin import revisions
-    from toolcrib.admin import tools
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         known = await revisions.revisions(cluster, await tools.find_tool(cluster, name))
@@ -45,10 +44,8 @@ async def diff(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show what changed in a Tool, or at a ToolServer's upstream."""
+    from toolcrib.admin import revisions, servers, tools
     from toolcrib.clients.kubernetes.cluster import Cluster
-    from toolcrib.admin import revisions
-    from toolcrib.admin import servers
-    from toolcrib.admin import tools
     from toolcrib.resources.kinds import SERVER, TOOL
     from toolcrib.state.history import written
 
@@ -85,9 +82,8 @@ async def promote(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Give a Tool's canary to everyone."""
+    from toolcrib.admin import revisions, tools
     from toolcrib.clients.kubernetes.cluster import Cluster
-    from toolcrib.admin import revisions
-    from toolcrib.admin import tools
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         tool = await tools.find_tool(cluster, name)
@@ -106,9 +102,8 @@ async def rollback(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Give everyone an earlier revision of a Tool. No restriction is lifted."""
+    from toolcrib.admin import revisions, tools
     from toolcrib.clients.kubernetes.cluster import Cluster
-    from toolcrib.admin import revisions
-    from toolcrib.admin import tools
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         tool = await tools.find_tool(cluster, name)

@@ -56,8 +56,8 @@ async def serve(
     """Serve a namespace's tools over MCP and REST."""
     from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.gateway import serving
-    from toolcrib.gateway.auth.accounts import Accounts, default_audience
     from toolcrib.gateway.app import Gateway
+    from toolcrib.gateway.auth.accounts import Accounts, default_audience
     from toolcrib.gateway.auth.identity import Identities
     from toolcrib.gateway.auth.oidc import People, Provider
     from toolcrib.resources.base import duration

@@ -20,8 +20,8 @@ async def accept(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Accept the definitions that a ToolServer holds back."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.admin import servers
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         server = await servers.find_server(cluster, name)

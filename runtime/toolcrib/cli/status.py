@@ -8,8 +8,8 @@ async def status(
     form: Output = "table", namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
 ) -> None:
     """Show the connected Toolboxes, and how many have each Tool and policy."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.admin import propagation
+    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.resources.kinds import POLICY, TOOL
 
     rows = []

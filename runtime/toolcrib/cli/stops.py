@@ -35,9 +35,8 @@ async def disable(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """The emergency stop. It ends waiting approvals, works with the operator down, and a Git sync cannot undo it."""
+    from toolcrib.admin import propagation, stops
     from toolcrib.clients.kubernetes.cluster import Cluster
-    from toolcrib.admin import propagation
-    from toolcrib.admin import stops
     from toolcrib.resources.base import duration
 
     target, seconds = _target(tool, group, everything), duration(timeout)
@@ -59,8 +58,8 @@ async def enable(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Lift the stop that `disable` made with the same arguments."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.admin import stops
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
     target = _target(tool, group, everything)
     async with Cluster(kubeconfig, context, namespace) as cluster:

@@ -15,8 +15,8 @@ async def ui(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Serve the page for approvals, tools and recent calls. It acts as you."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.admin.page.server import serve
+    from toolcrib.clients.kubernetes.cluster import Cluster
 
     async with Cluster(kubeconfig, context, namespace) as cluster:
         user = await cluster.username()

@@ -14,9 +14,9 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from toolcrib.clients.kubernetes.secrets import Secrets
+from toolcrib.clients.proxies import Proxies
 from toolcrib.core.caches import keep
 from toolcrib.core.result import Halt, failed, outcome_unknown, too_large, unavailable
-from toolcrib.clients.proxies import Proxies
 from toolcrib.resources.http import Header
 
 # Link-local ranges, and the cloud metadata services that live outside them.
@@ -124,7 +124,7 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
-class Outbound:
+class HttpClient:
     """Makes requests through one pool of connections, by way of the environment's proxy if it has one."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from toolcrib.core.background import Background
-from toolcrib.core.errors import FleetError, ToolcribError
+from toolcrib.core.errors import RedisUnavailable, ToolcribError
 
 REDIS_URL = "TOOLCRIB_REDIS_URL"
 AUDIT_RECORDS = 100_000
@@ -124,7 +124,7 @@ class Counted(NamedTuple):
     end: float
 
 
-class Fleet:
+class RedisStore:
     """Every method raises FleetError while Redis is away, at once after the first failure."""
 
     def __init__(self, url: str) -> None:
@@ -133,14 +133,14 @@ class Fleet:
         from redis.backoff import NoBackoff
 
         try:
-            self._redis: Any = Redis.from_url(
+            self._client: Any = Redis.from_url(
                 url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0), decode_responses=True
             )
         except ValueError:  # Its text could quote the password.
             raise ToolcribError(f"{REDIS_URL} must look like redis://[USER:PASSWORD@]HOST:PORT") from None
-        self._take, self._restore = self._redis.register_script(_TAKE), self._redis.register_script(_RESTORE)
-        self._audit, self._id = self._redis.register_script(_AUDIT), uuid.uuid4().hex
-        self._turns = asyncio.Semaphore(_CONNECTIONS)
+        self._take, self._restore = self._client.register_script(_TAKE), self._client.register_script(_RESTORE)
+        self._audit, self._id = self._client.register_script(_AUDIT), uuid.uuid4().hex
+        self._connections = asyncio.Semaphore(_CONNECTIONS)
         self._background = Background()
         self.away: str | None = None
         self._warn_at = 0.0
@@ -152,28 +152,28 @@ class Fleet:
 
     async def aclose(self) -> None:
         await self._background.aclose()
-        await self._redis.aclose()
+        await self._client.aclose()
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[Any]:
         from redis import RedisError, ResponseError
 
-        async with self._turns:
+        async with self._connections:
             if self.away:
-                raise FleetError(self.away)
+                raise RedisUnavailable(self.away)
             try:
-                yield self._redis
+                yield self._client
             except ResponseError as error:  # It is there, and one refused command must not stop all the others.
                 if time.monotonic() >= self._warn_at:
                     self._warn_at = time.monotonic() + 60
                     log.warning("Redis refused a command: %s", error)
-                raise FleetError(f"cannot use Redis: {error}") from None
+                raise RedisUnavailable(f"cannot use Redis: {error}") from None
             except (RedisError, OSError) as error:
                 if not self.away:
                     log.warning("Redis is away, so each process counts for itself until it is back: %s", error)
                     self._background.start(self._await_return())
                 self.away = f"cannot use Redis: {error}"
-                raise FleetError(self.away) from None
+                raise RedisUnavailable(self.away) from None
 
     async def _await_return(self) -> None:
         from redis import RedisError
@@ -181,7 +181,7 @@ class Fleet:
         while self.away:
             await asyncio.sleep(0.5)
             with contextlib.suppress(RedisError, OSError):
-                await self._redis.ping()
+                await self._client.ping()
                 self.away = None
 
     async def take(self, namespace: str, windows: Sequence[Window], id: str | None = None) -> list[float]:
@@ -199,25 +199,25 @@ class Fleet:
 
     async def remembers(self, namespace: str) -> bool:
         """Whether Redis still has the mark that this left the last time, if that was within a minute."""
-        async with self._using() as redis:
-            return bool(await redis.set(_key(namespace, "mark", self._id), 1, ex=60, get=True))
+        async with self._using() as client:
+            return bool(await client.set(_key(namespace, "mark", self._id), 1, ex=60, get=True))
 
     async def claim(self, namespace: str, approval_uid: str, seconds: float) -> bool:
         """Notes that an approval is used, and says whether that is the first time."""
-        async with self._using() as redis:
-            return bool(await redis.set(_key(namespace, "claim", approval_uid), 1, px=_milliseconds(seconds), nx=True))
+        async with self._using() as client:
+            return bool(await client.set(_key(namespace, "claim", approval_uid), 1, px=_milliseconds(seconds), nx=True))
 
     async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
         """Adds calls and errors to each trial's totals."""
-        async with self._using() as redis, redis.pipeline() as batch:
-            for trial, (calls, errors) in counts.items():
-                key = _key(namespace, "trial", trial)
+        async with self._using() as client, client.pipeline() as batch:
+            for canary_key, (calls, errors) in counts.items():
+                key = _key(namespace, "trial", canary_key)
                 batch.hincrby(key, "calls", calls).hincrby(key, "errors", errors).expire(key, 30 * 24 * 3600)
             await batch.execute()
 
-    async def outcomes(self, namespace: str, trial: str) -> tuple[int, int]:
-        async with self._using() as redis:
-            calls, errors = await redis.hmget(_key(namespace, "trial", trial), ["calls", "errors"])
+    async def outcomes(self, namespace: str, canary_key: str) -> tuple[int, int]:
+        async with self._using() as client:
+            calls, errors = await client.hmget(_key(namespace, "trial", canary_key), ["calls", "errors"])
         return int(calls or 0), int(errors or 0)
 
     async def add_audit(self, namespace: str, records: Sequence[bytes], batch: str) -> tuple[bool, int]:
@@ -230,42 +230,42 @@ class Fleet:
 
     async def audit_room(self) -> float | None:
         """The bytes left free for audit streams, which no one stream should exceed. None where none could."""
-        async with self._using() as redis:
-            info = await redis.info("memory")
+        async with self._using() as client:
+            info = await client.info("memory")
         used = info["used_memory"] - info.get("mem_not_counted_for_evict", 0)
         free: float = info.get("maxmemory", 0) * _AUDIT_PART - used
         return free if info.get("maxmemory") and free < used else None
 
     async def audit_sizes(self) -> dict[str, int]:
         """The bytes in each namespace's stream."""
-        async with self._using() as redis:
-            keys = [key async for key in redis.scan_iter(_key("*", "audit"), count=1000, _type="stream")]
-            return {key.split(":")[1]: await redis.memory_usage(key, samples=0) or 0 for key in keys}
+        async with self._using() as client:
+            keys = [key async for key in client.scan_iter(_key("*", "audit"), count=1000, _type="stream")]
+            return {key.split(":")[1]: await client.memory_usage(key, samples=0) or 0 for key in keys}
 
     async def trim_audit(self, namespace: str) -> tuple[int, int]:
         """Removes the oldest sixteenth of a stream. Gives how many records that was, and the bytes that remain."""
         key = _key(namespace, "audit")
-        async with self._using() as redis:
-            trimmed = await redis.xtrim(key, await redis.xlen(key) * 15 // 16, approximate=False)
-            return trimmed, await redis.memory_usage(key, samples=0) or 0
+        async with self._using() as client:
+            trimmed = await client.xtrim(key, await client.xlen(key) * 15 // 16, approximate=False)
+            return trimmed, await client.memory_usage(key, samples=0) or 0
 
     async def audit_removed(self, namespace: str) -> int:
         """How many records the stream once had, and has no longer."""
         key = _key(namespace, "audit")
-        async with self._using() as redis:
-            about = await redis.xinfo_stream(key)
+        async with self._using() as client:
+            about = await client.xinfo_stream(key)
         return int(about.get("entries-added", about["length"]) - about["length"])
 
     async def audit_before(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
         """Records as JSON text, each after its cursor, newest first. With no cursor, from the very newest."""
-        async with self._using() as redis:
-            entries = await redis.xrevrange(_key(namespace, "audit"), f"({cursor}" if cursor else "+", "-", count)
+        async with self._using() as client:
+            entries = await client.xrevrange(_key(namespace, "audit"), f"({cursor}" if cursor else "+", "-", count)
         return [(position, fields["record"]) for position, fields in entries]
 
     async def audit_after(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
         """The same, oldest first. With no cursor, from the very oldest."""
-        async with self._using() as redis:
-            entries = await redis.xrange(_key(namespace, "audit"), f"({cursor}" if cursor else "-", "+", count)
+        async with self._using() as client:
+            entries = await client.xrange(_key(namespace, "audit"), f"({cursor}" if cursor else "-", "+", count)
         return [(position, fields["record"]) for position, fields in entries]
 
 

@@ -41,7 +41,7 @@ class ClusterError(ToolcribError):
                 raise
 
 
-class FleetError(ToolcribError):
+class RedisUnavailable(ToolcribError):
     """Redis cannot be used just now."""
 
 

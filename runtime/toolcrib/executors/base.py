@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
 
 
 class Job(Protocol):
@@ -22,7 +22,7 @@ class Job(Protocol):
     """Work that cannot be stopped. The call's turn stays taken until it ends."""
 
     @property
-    def release(self) -> Release: ...
+    def release(self) -> Revision: ...
 
     @property
     def max_output(self) -> int: ...
@@ -50,10 +50,10 @@ class Content(NamedTuple):
 
 
 class Executor(Protocol):
-    def probe(self, release: Release) -> Probe | None:
+    def probe(self, revision: Revision) -> Probe | None:
         """Never the tool's real action."""
 
-    def obstacle(self, release: Release) -> str | None:
+    def obstacle(self, revision: Revision) -> str | None:
         """Why this process cannot run the tool, continuing a sentence that begins with the tool's name."""
 
     async def run(self, job: Job) -> Any: ...

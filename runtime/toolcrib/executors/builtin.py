@@ -12,7 +12,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
 from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.schemas.functions import Parameters
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
 
 log = logging.getLogger("toolcrib")
 
@@ -48,8 +48,8 @@ class Builtins:
     def register(self, name: str, function: Callable[..., Any], health: Callable[[], Any] | None) -> None:
         self._functions[name] = _Function(function, health)
 
-    def probe(self, release: Release) -> Probe | None:
-        function = self._functions[_function_name(release)]
+    def probe(self, revision: Revision) -> Probe | None:
+        function = self._functions[_function_name(revision)]
 
         async def check() -> Any:
             assert function.health
@@ -60,12 +60,12 @@ class Builtins:
 
         return Probe(function, check) if function.health else None
 
-    def obstacle(self, release: Release) -> str | None:
-        name = _function_name(release)
+    def obstacle(self, revision: Revision) -> str | None:
+        name = _function_name(revision)
         return None if name in self._functions else f'needs the function "{name}", which is not registered here.'
 
     async def run(self, job: Job) -> Any:
-        function = self._functions[_function_name(job.release)]
+        function = self._functions[_function_name(job.revision)]
         arguments = job.arguments
         if arguments.keys() != function.accepted:
             function.check(arguments)
@@ -89,7 +89,7 @@ class Builtins:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _function_name(release: Release) -> str:
-    builtin = release.definition.builtin
+def _function_name(revision: Revision) -> str:
+    builtin = revision.definition.builtin
     assert builtin and builtin.function
     return builtin.function

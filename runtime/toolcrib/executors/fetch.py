@@ -6,9 +6,9 @@ from typing import Any
 
 from yarl import URL
 
+from toolcrib.clients.http import HttpClient, doubt_about, read_capped
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.clients.http import Outbound, doubt_about, read_capped
 from toolcrib.resources.base import Model
 
 MAX_RESPONSE_BYTES = 8 * 1024 * 1024
@@ -35,7 +35,9 @@ def permits(egress: list[str], url: URL) -> bool:
     return False
 
 
-async def fetch(outbound: Outbound, egress: list[str], asked: Any, on_lost: Callable[[], None] = lambda: None) -> Json:
+async def fetch(
+    http_client: HttpClient, egress: list[str], asked: Any, on_lost: Callable[[], None] = lambda: None
+) -> Json:
     """`on_lost` is called for a write that may have taken effect, with no answer to say so."""
     try:
         request = _Request.model_validate(asked)
@@ -51,7 +53,7 @@ async def fetch(outbound: Outbound, egress: list[str], asked: Any, on_lost: Call
         }
         if not all(name.replace("-", "_").isidentifier() for name in request.headers):
             return {"error": "a header's name may hold only letters, digits, - and _"}
-        async with outbound.request(method, url, see_other=True, any_status=True, **options) as response:
+        async with http_client.request(method, url, see_other=True, any_status=True, **options) as response:
             body = await read_capped(response, MAX_RESPONSE_BYTES)
     except Halt as halt:
         if halt.result.reason == "outcome_unknown":

@@ -4,32 +4,32 @@ from typing import Any
 
 from multidict import CIMultiDict
 
+from toolcrib.clients.http import HttpClient, header_values, read_capped
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import tracing
 from toolcrib.core.result import Halt
 from toolcrib.executors import bodies, request
 from toolcrib.executors.base import Job
-from toolcrib.clients.http import Outbound, header_values, read_capped
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
 
 
 class HttpTools:
-    def __init__(self, outbound: Outbound, secrets: Secrets) -> None:
-        self._outbound, self._secrets = outbound, secrets
+    def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
+        self._http_client, self._secrets = http_client, secrets
 
-    def obstacle(self, release: Release) -> None:
+    def obstacle(self, revision: Revision) -> None:
         return None
 
-    def probe(self, release: Release) -> None:
+    def probe(self, revision: Revision) -> None:
         return None
 
     async def run(self, job: Job) -> Any:
-        http = job.release.definition.http
+        http = job.revision.definition.http
         assert http
         url, from_arguments, body = request.build(http, job.arguments)
         headers = CIMultiDict(from_arguments | tracing.carrier())
         headers.update(await header_values(http.headers, self._secrets, job.secrets))
-        async with self._outbound.request(
+        async with self._http_client.request(
             http.method, url, job.proceed, see_other=True, headers=headers, data=body
         ) as response:
             answer = await read_capped(response, job.max_output)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
@@ -15,12 +16,11 @@ from toolcrib.core.masking import printable, scrub
 from toolcrib.core.result import Halt, failed, outcome_unknown
 from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.executors.fetch import fetch
-from toolcrib.clients.http import Outbound
-from toolcrib.resources.base import amount, seconds
 from toolcrib.executors.sandbox.inside import confine
 from toolcrib.executors.sandbox.loader import Key, Loader
 from toolcrib.executors.sandbox.worker import Worker
-from toolcrib.state.format import Release
+from toolcrib.resources.base import amount, seconds
+from toolcrib.state.format import Revision
 
 UNCONFINED = "TOOLCRIB_RUN_INLINE_TOOLS_UNCONFINED"
 _READS = ("GET", "HEAD", "OPTIONS")
@@ -31,7 +31,7 @@ log = logging.getLogger("toolcrib.inline")
 class _Checkup:
     """A job with no arguments, which a worker takes as a call of `health`."""
 
-    release: Release
+    revision: Revision
     name: str
     caller: Caller = dataclasses.field(default_factory=Caller)
     arguments: Any = None
@@ -44,25 +44,25 @@ class _Checkup:
 
 
 class InlineTools:
-    def __init__(self, outbound: Outbound, secrets: Secrets) -> None:
-        self._outbound, self._secrets = outbound, secrets
+    def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
+        self._http_client, self._secrets = http_client, secrets
         self._lacking = lacking = confine.obstacle()
         if lacking and os.environ.get(UNCONFINED) == "1":
             log.warning("there is no sandbox here (%s): inline tools run with all of this user's rights", lacking)
             self._lacking = None
         self.loader = Loader(confined=not lacking)
-        self.on_load_failure: Callable[[Release], None] = lambda release: None
+        self.on_load_failure: Callable[[Revision], None] = lambda revision: None
 
-    def obstacle(self, release: Release) -> str | None:
+    def obstacle(self, revision: Revision) -> str | None:
         return self._lacking and f"needs the sandbox, and {self._lacking}. On a laptop, {UNCONFINED}=1 runs it without."
 
-    def probe(self, release: Release) -> Probe | None:
-        name = release.face.name
-        probe = Probe((name, release.revision), lambda: self.run(_Checkup(release, name)))
-        return probe if release.face.health_check else None
+    def probe(self, revision: Revision) -> Probe | None:
+        name = revision.restrictions.name
+        probe = Probe((name, revision.hash), lambda: self.run(_Checkup(revision, name)))
+        return probe if revision.restrictions.health_check else None
 
     async def run(self, job: Job) -> Any:
-        definition = job.release.definition
+        definition = job.revision.definition
         python = definition.python
         assert python
         secrets = {name: await self._secrets.read(name) for name in python.secrets}
@@ -81,7 +81,7 @@ class InlineTools:
             if kind != b"F":
                 _log(job, content)
                 return None
-            answer = await fetch(self._outbound, python.egress, content, on_lost)
+            answer = await fetch(self._http_client, python.egress, content, on_lost)
             wrote = wrote or str(dict(content).get("method")).upper() not in _READS
             return answer
 
@@ -99,17 +99,17 @@ class InlineTools:
         finally:
             self.loader.release(entry, worker, load)
 
-    def is_loaded(self, release: Release) -> bool:
-        return self.loader.holds(release.face.name, release.definition.code)
+    def is_loaded(self, revision: Revision) -> bool:
+        return self.loader.holds(revision.restrictions.name, revision.definition.code)
 
-    async def load_failure(self, release: Release) -> str | None:
+    async def load_failure(self, revision: Revision) -> str | None:
         """Why the source cannot be loaded, if it cannot.
 
         It is tried in a worker of its own, outside the cache. That worker is given no Secret and no argument, so the
         cause holds none and may be shown to anyone who can read the source.
         """
         try:
-            (await self._start(_Checkup(release, release.face.name), quiet=True)).kill()
+            (await self._start(_Checkup(revision, revision.restrictions.name), quiet=True)).kill()
         except Halt as halt:
             return None if halt.result.status == "unavailable" else halt.cause  # The machine's fault, or the source's.
         return None
@@ -118,7 +118,7 @@ class InlineTools:
         try:
             return await self._start(job, quiet=False)
         except Halt:
-            self.on_load_failure(job.release)
+            self.on_load_failure(job.revision)
             raise
 
     async def _start(self, job: Job, *, quiet: bool) -> Worker:
@@ -129,7 +129,7 @@ class InlineTools:
                 _log(job, content)
             return None
 
-        python, limits = job.release.definition.python, job.release.definition.limits
+        python, limits = job.revision.definition.python, job.revision.definition.limits
         assert python
         worker = await self.loader.pool.spawn(job.name, int(amount(limits.memory)), amount(limits.cpu))
         try:
@@ -169,5 +169,5 @@ def _explain(job: Job, worker: Worker, report: Any, *, quiet: bool = False) -> s
         cause = f"it needs more than its memory limit of {worker.memory // 2**20} MiB"
     if not quiet:
         trace = "\n".join(map(printable, scrub(str(report.get("trace")), job.secrets).split("\n")))
-        log.warning("%s (revision %s) failed:\n%s%s", job.name, job.release.revision, trace, printable(cause[:2000]))
+        log.warning("%s (revision %s) failed:\n%s%s", job.name, job.revision.hash, trace, printable(cause[:2000]))
     return jsontext.clip(cause, 1000) + (f" (line {report['line']})" if type(report.get("line")) is int else "")

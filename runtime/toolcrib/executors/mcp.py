@@ -2,35 +2,35 @@
 
 import functools
 
+from toolcrib.clients.http import HttpClient, header_values
 from toolcrib.clients.kubernetes.secrets import Secrets
+from toolcrib.clients.mcp.client import McpClient
 from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.executors.base import Content, Job, Probe
-from toolcrib.clients.mcp.client import McpClient
 from toolcrib.executors.mcp_content import content_of
-from toolcrib.clients.http import Outbound, header_values
 from toolcrib.resources.http import Endpoint
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
 
 
 class McpTools:
     """The executor of `mcp` Tools."""
 
-    def __init__(self, outbound: Outbound, secrets: Secrets) -> None:
-        self._client, self._secrets = McpClient(outbound), secrets
+    def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
+        self._client, self._secrets = McpClient(http_client), secrets
 
-    def obstacle(self, release: Release) -> None:
+    def obstacle(self, revision: Revision) -> None:
         return None
 
-    def probe(self, release: Release) -> Probe:
-        assert release.endpoint
-        return Probe(("mcp", release.endpoint.model_dump_json()), functools.partial(self._list, release.endpoint))
+    def probe(self, revision: Revision) -> Probe:
+        assert revision.endpoint
+        return Probe(("mcp", revision.endpoint.model_dump_json()), functools.partial(self._list, revision.endpoint))
 
     async def _list(self, endpoint: Endpoint) -> None:
         await self._client.list_tools(endpoint.url, await header_values(endpoint.headers, self._secrets, []))
 
     async def run(self, job: Job) -> Content:
-        definition, endpoint = job.release.definition, job.release.endpoint
+        definition, endpoint = job.revision.definition, job.revision.endpoint
         assert definition.mcp and endpoint
         headers = await header_values(endpoint.headers, self._secrets, job.secrets)
         params: Json = {"name": definition.mcp.tool, "arguments": job.arguments}

@@ -14,9 +14,9 @@ from starlette.types import Receive, Scope, Send
 from toolcrib.core.errors import ClusterError
 from toolcrib.gateway.auth.identity import Identities, Identity, Refusal
 from toolcrib.gateway.mcp.http import McpHttp
+from toolcrib.gateway.request import KEY, AuthenticatedRequest
 from toolcrib.gateway.rest import SESSION, Rest, json_response
 from toolcrib.gateway.streams import Streams
-from toolcrib.gateway.request import KEY, Visit
 from toolcrib.toolbox.toolbox import Toolbox
 
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
@@ -50,7 +50,7 @@ class Gateway:
     def _readiness(self) -> Response:
         """Old state is no reason to leave the Service: every replica would leave it at once."""
         snapshot = self._box.catalogue.snapshot
-        ready = not self.streams.closing and not (snapshot.tools and snapshot.policies.bar)
+        ready = not self.streams.closing and not (snapshot.tools and snapshot.policies.denial)
         return json_response({"ready": ready, "stateAgeSeconds": round(self._box.age(), 1)}, 200 if ready else 503)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,7 +65,7 @@ class Gateway:
             who = await self._identities.of(headers.get("authorization", ""))
             if SESSION in headers:
                 who = _in_session(who, headers[SESSION])
-            return await self._serve(Visit(who, headers, self._box.memory), scope, receive, send)
+            return await self._serve(AuthenticatedRequest(who, headers, self._box.memory), scope, receive, send)
         except ClientDisconnect:
             return None
         except ClusterError as error:
@@ -76,7 +76,7 @@ class Gateway:
             response = json_response({"error": str(refusal)}, refusal.code, extra)
         return await response(scope, receive, send)
 
-    async def _serve(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, visit: AuthenticatedRequest, scope: Scope, receive: Receive, send: Send) -> None:
         scope[KEY] = visit
         try:
             await visit.read_body(receive)

@@ -7,26 +7,26 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
-from toolcrib.toolbox.limits.memory import Memory, footprint
 from toolcrib.core.result import Halt
 from toolcrib.gateway.auth.identity import Identity, Refusal
+from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 
 MAX_BODY = 4 * 2**20
 KEY = "toolcrib.visit"
 
 
 @dataclass(slots=True, eq=False)
-class Visit:
+class AuthenticatedRequest:
     """A request whose caller is known. It counts against `memory` from its first byte until it is released."""
 
     who: Identity
     headers: dict[str, str]
-    memory: Memory
+    memory: MemoryBudget
     body: bytes = b""
 
     @staticmethod
     def of(request: Any) -> "Visit":
-        visit: Visit = request.scope[KEY]
+        visit: AuthenticatedRequest = request.scope[KEY]
         return visit
 
     def replay(self, receive: Receive) -> Receive:

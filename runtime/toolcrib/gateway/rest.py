@@ -14,13 +14,13 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ClusterError, ToolcribError, dotted
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result, Status
-from toolcrib.toolbox.lists.providers import Format
 from toolcrib.gateway import streams
 from toolcrib.gateway.auth.identity import Identity, Refusal
 from toolcrib.gateway.mcp.calls import traced
 from toolcrib.gateway.mcp.server import VERSION
-from toolcrib.gateway.request import Visit
+from toolcrib.gateway.request import AuthenticatedRequest
 from toolcrib.resources.approval import Phase
+from toolcrib.toolbox.lists.providers import Format
 from toolcrib.toolbox.toolbox import Toolbox
 
 SESSION = "toolcrib-session"
@@ -137,7 +137,7 @@ class Rest:
 
     async def approvals(self, who: Identity, _: Message) -> Json:
         """List the approvals of the caller's session."""
-        await self._box.desk.store.open()
+        await self._box.approvals.store.open()
         return {"approvals": list(streams.approvals_of(self._box, who.caller))}
 
     async def resume(self, who: Identity, given: ResumeRequest, approval: str) -> Result:
@@ -152,17 +152,17 @@ class Rest:
 
     async def cancel(self, who: Identity, _: Message) -> Json:
         """Cancel the calls of the caller's session that have not run."""
-        return {"cancelled": await self._box.desk.cancel_all(who.caller)}  # `cancel_pending` would hide a failure.
+        return {"cancelled": await self._box.approvals.cancel_all(who.caller)}  # `cancel_pending` would hide a failure.
 
     async def events(self, who: Identity, _: Message) -> Response:
         """Server-sent events: `tools` when the caller's list changes, and `approval` with an Approval."""
-        await self._box.desk.store.open()
+        await self._box.approvals.store.open()
         return streams.response(self._streams.events(who))
 
 
 def _route(operation: Operation) -> Route:
     async def endpoint(request: Request) -> Response:
-        visit, takes = Visit.of(request), operation.takes
+        visit, takes = AuthenticatedRequest.of(request), operation.takes
         try:
             if operation.method == "get":
                 given = takes.model_validate(dict(request.query_params))

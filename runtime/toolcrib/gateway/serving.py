@@ -21,9 +21,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
-from toolcrib.gateway.mcp import sessions as mcp_sessions
 from toolcrib.gateway.app import Gateway
 from toolcrib.gateway.auth.identity import Identity
+from toolcrib.gateway.mcp import sessions as mcp_sessions
 from toolcrib.gateway.mcp.server import McpServer
 from toolcrib.gateway.streams import Streams
 from toolcrib.toolbox.toolbox import Toolbox

@@ -36,7 +36,7 @@ def approvals_of(box: Toolbox, caller: Caller) -> Iterator[Json]:
         about |= {"message": status.get("message", ""), "arguments": jsontext.parse(spec["arguments"])}
         return about | {field: spec[field] for field in ("by", "why", "expiresAt")}
 
-    for approval in box.desk.all_of(caller):
+    for approval in box.approvals.all_of(caller):
         try:
             yield summary(approval)
         except ValueError:  # Its arguments cannot be read, so no Toolbox made it.
@@ -83,7 +83,7 @@ class Streams:
     async def events(self, who: Identity) -> AsyncGenerator[str]:
         """Begins with how things stand, so a client that connects again has missed nothing."""
         event, told = asyncio.Event(), set[int]()
-        with self._box.desk.store.known.listening(label_of(who.caller), event):
+        with self._box.approvals.store.known.listening(label_of(who.caller), event):
             async with contextlib.aclosing(self.lists(who, event)) as lists:
                 async for changed in lists:
                     yield frame("tools", {}) if changed else BEAT

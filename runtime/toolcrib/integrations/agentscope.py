@@ -22,10 +22,9 @@ from agentscope.permission import PermissionBehavior, PermissionContext, Permiss
 from agentscope.state import AgentState
 from agentscope.tool import FunctionTool, ToolBase, ToolChunk, Toolkit, ToolResponse
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, Result, denied
-from toolcrib.core import media
 from toolcrib.integrations import returns
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, has_started, request, run_context

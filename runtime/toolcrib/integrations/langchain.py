@@ -16,9 +16,9 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 from pydantic_core import from_json, to_json
 
+from toolcrib.core import media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
-from toolcrib.core import media
 from toolcrib.integrations import shared
 from toolcrib.integrations.langchain_tools import DIRECT, Output, Returned, messages_in, register
 from toolcrib.integrations.returns import Originals

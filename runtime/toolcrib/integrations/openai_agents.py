@@ -27,11 +27,10 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import parse_function_tool_arguments
 from openai.types.responses import ResponseFunctionToolCall
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, media
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, Result
-from toolcrib.core import media
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing

@@ -10,9 +10,9 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import FileUrl, ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
+from toolcrib.core import media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
-from toolcrib.core import media
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing

@@ -10,9 +10,9 @@ from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from toolcrib.core import jsontext
+from toolcrib.core.media import File, decoded, left_out
 from toolcrib.core.result import Halt, Result, failed
 from toolcrib.executors.base import Content
-from toolcrib.core.media import File, decoded, left_out
 
 Part = str | File
 Original = TypeVar("Original")

@@ -102,7 +102,7 @@ class Bridge(Generic[Context]):
         conversation then still shows the pause, and only the approval knows that the call ran.
         """
         try:
-            phase = standing(await self.box.desk.owned(approval, self.box.identify(self.caller(context))))["phase"]
+            phase = standing(await self.box.approvals.owned(approval, self.box.identify(self.caller(context))))["phase"]
         except (Halt, ClusterError):
             return None
         if phase in _FINISHED:

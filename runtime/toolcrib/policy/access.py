@@ -6,16 +6,16 @@ from typing import Literal, NamedTuple
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.result import Halt, denied, unavailable
-from toolcrib.resources.base import seconds
-from toolcrib.resources.tool import Approval, Controls
 from toolcrib.policy.expression import Outcome
 from toolcrib.policy.policy import BoundRule, Policy
+from toolcrib.resources.base import seconds
+from toolcrib.resources.tool import ApprovalSettings, NamedRestrictions
 
 Versions = tuple[Policy, ...]
 """Every version of one policy that is in force."""
 
 
-class Need(NamedTuple):
+class ApprovalRequirement(NamedTuple):
     """The approval that a call needs."""
 
     by: Literal["Approver", "Caller"]
@@ -25,7 +25,7 @@ class Need(NamedTuple):
     rule: str
 
 
-class Bar(NamedTuple):
+class Denial(NamedTuple):
     """Why a call may not start. `why` continues a sentence that begins with the tool's name."""
 
     status: Literal["denied", "unavailable"]
@@ -39,8 +39,8 @@ class Bar(NamedTuple):
 
 @dataclass(slots=True)
 class Verdict:
-    bar: Bar | None = None
-    need: Need | None = None
+    denial: Denial | None = None
+    need: ApprovalRequirement | None = None
     outcomes: dict[BoundRule, Outcome] = field(default_factory=dict)
     """The rules that cover this caller and have been tested."""
     open: Sequence[BoundRule] = ()
@@ -55,11 +55,11 @@ def applies(rule: BoundRule, outcome: Outcome) -> bool:
     return outcome is True or (outcome is not False and rule.action != "Grant")
 
 
-def _need(approval: Approval, why: str, rule: str) -> Need:
-    return Need(approval.by, approval.count, seconds(approval.expires_after), (why,), rule)
+def _need(approval: ApprovalSettings, why: str, rule: str) -> ApprovalRequirement:
+    return ApprovalRequirement(approval.by, approval.count, seconds(approval.expires_after), (why,), rule)
 
 
-def _strictest(needs: Iterable[Need | None]) -> Need | None:
+def _strictest(needs: Iterable[ApprovalRequirement | None]) -> ApprovalRequirement | None:
     ranked = sorted(filter(None, needs), key=lambda need: (need.by != "Approver", -need.people, need.rule))
     if not ranked:
         return None
@@ -80,14 +80,14 @@ class Access:
 
     def __init__(
         self,
-        controls: Sequence[Controls],
+        controls: Sequence[NamedRestrictions],
         policies: Sequence[Policy],
         grantors: Sequence[Sequence[Versions]],
         unmet: Sequence[str],
     ) -> None:
         """`grantors` has the policies that may grant, for each spec. `unmet` says what `requiredPolicies` lacks."""
         self.policies = policies
-        self.bar = self._bar(controls, unmet)
+        self.denial = self._standing_denial(controls, unmet)
         asks = (control.approval for control in controls if control.approval)
         self.need = _strictest(_need(ask, "Required by the Tool.", "spec.approval") for ask in asks)
         # A Grant that selects only an edited spec must not open the revision that is still being served.
@@ -97,22 +97,22 @@ class Access:
             if control.required_permissions
         ]
 
-    def _bar(self, controls: Sequence[Controls], unmet: Sequence[str]) -> Bar | None:
+    def _standing_denial(self, controls: Sequence[NamedRestrictions], unmet: Sequence[str]) -> Denial | None:
         if not all(control.enabled for control in controls):
-            return Bar("denied", "disabled", "is disabled.", "spec.enabled")
+            return Denial("denied", "disabled", "is disabled.", "spec.enabled")
         for policy in self.policies:
             if policy.spec is None:
                 why = f'falls under policy "{policy.name}", which this Toolbox cannot read ({policy.problem}).'
-                return Bar("unavailable", "policy_unreadable", why, policy.name)
+                return Denial("unavailable", "policy_unreadable", why, policy.name)
         if unmet:
             why = f"waits for a policy that it requires: {'; '.join(unmet)}."
-            return Bar("unavailable", "policy_missing", why, "spec.requiredPolicies")
+            return Denial("unavailable", "policy_missing", why, "spec.requiredPolicies")
         return None
 
     def verdict(self, caller: Caller) -> Verdict:
         """All that can be told without the call. A bar here also hides the tool."""
-        if self.bar:
-            return Verdict(self.bar)
+        if self.denial:
+            return Verdict(self.denial)
         outcomes: dict[BoundRule, Outcome] = {}
         waiting = []
         for rule in (rule for policy in self.policies for rule in policy.rules_for(caller)):
@@ -135,16 +135,16 @@ class Access:
         fired = sorted((rule for rule in outcomes if applies(rule, outcomes[rule])), key=lambda rule: rule.id)
         enforced = [rule for rule in fired if rule.enforced]
         needs = (
-            _need(rule.spec.approval or Approval(), f"Required by {sentence(rule, outcomes[rule])}", rule.id)
+            _need(rule.spec.approval or ApprovalSettings(), f"Required by {sentence(rule, outcomes[rule])}", rule.id)
             for rule in enforced
             if rule.action == "RequireApproval"
         )
-        bar = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
+        denial = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
         limits = [rule for rule in fired if rule.action == "RateLimit"]
         dry_run = [rule for rule in fired if not rule.enforced and rule.action != "RateLimit"]
-        return Verdict(bar, None if bar else _strictest([self.need, *needs]), outcomes, waiting, limits, dry_run)
+        return Verdict(denial, None if denial else _strictest([self.need, *needs]), outcomes, waiting, limits, dry_run)
 
-    def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
+    def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Denial | None:
         missing: set[str] = set()
         holding = {rule for rule in rules if rule.enforced}
         for required, grantors in self._required:
@@ -156,7 +156,7 @@ class Access:
         for rule, outcome in outcomes.items():
             if isinstance(outcome, str) and missing.intersection(rule.spec.permissions or ()):
                 why += f" It is not granted by {sentence(rule, outcome)}"
-        return Bar("denied", "permission", why, "spec.requiredPermissions")
+        return Denial("denied", "permission", why, "spec.requiredPermissions")
 
 
 def _granted(versions: Versions, holding: set[BoundRule]) -> set[str]:
@@ -167,11 +167,11 @@ def _granted(versions: Versions, holding: set[BoundRule]) -> set[str]:
     return set.intersection(*each)
 
 
-def _denial(enforced: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Bar | None:
+def _denial(enforced: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Denial | None:
     denials = (rule for rule in enforced if rule.action == "Deny")
     rule = min(denials, key=lambda rule: outcomes[rule] is not True, default=None)
     if rule is None:
         return None
     subject = "is denied, for this call," if rule.conditional else "is denied"
     reason = "policy" if outcomes[rule] is True else "rule_error"
-    return Bar("denied", reason, f"{subject} by {sentence(rule, outcomes[rule])}", rule.id)
+    return Denial("denied", reason, f"{subject} by {sentence(rule, outcomes[rule])}", rule.id)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from toolcrib.core.errors import SpecError
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.policy import ToolSelector, wildcards
 from toolcrib.resources.server import SERVER_LABEL, ToolServerSpec
 from toolcrib.resources.tool import default_name
-from toolcrib.policy.policy import Policy
 from toolcrib.state.format import ToolState
 
 
@@ -35,8 +35,14 @@ class Index:
         self._all = list(states)
         self._by: defaultdict[object, list[ToolState]] = defaultdict(list)
         for state in self._all:
-            for face in state.faces:
-                for key in {face.name, state.resource, *state.aliases, (face.group,), *face.labels.items()}:
+            for restrictions in state.all_restrictions:
+                for key in {
+                    restrictions.name,
+                    state.resource,
+                    *state.aliases,
+                    (restrictions.group,),
+                    *restrictions.labels.items(),
+                }:
                     self._by[key].append(state)
         self._names = sorted(key for key in self._by if isinstance(key, str))
 
@@ -82,7 +88,7 @@ def _may_name(pattern: str, name: str, server: ToolServerSpec) -> bool:
 
 def coverage(policy: Policy, index: Index) -> Coverage:
     states = index.candidates(None if policy.stopped else policy.tools)
-    selected = [state for state in states if state.is_selected_by(policy)]
+    selected = [state for state in states if policy.selects_tool(state)]
     servers = {name: spec for name, spec in index.servers.items() if may_select_server(policy.tools, name, spec)}
     if not selected and not servers:
         return Coverage(0, [SpecError(("spec", "tools"), "selects no Tool")], [])
@@ -93,15 +99,17 @@ def coverage(policy: Policy, index: Index) -> Coverage:
 def _idle_entries(policy: Policy, selected: list[ToolState], servers: dict[str, ToolServerSpec]) -> Iterator[SpecError]:
     if policy.tools is None or policy.stopped:
         return
-    faces = [face for state in selected for face in state.faces]
-    names = {face.name for face in faces}
+    all_restrictions = [restrictions for state in selected for restrictions in state.all_restrictions]
+    names = {restrictions.name for restrictions in all_restrictions}
     if policy.restricts:
         names.update(name for state in selected for name in (state.resource, *state.aliases))
     for place, pattern in enumerate(policy.tools.names or ()):
         known = pattern in names or any(map(wildcards([pattern]).match, names))
         if not known and not any(_may_name(pattern, *server) for server in servers.items()):
             yield SpecError(("spec", "tools", "names", place), f'"{pattern}" selects no Tool')
-    groups = {face.group for face in faces} | {server.template.group for server in servers.values()}
+    groups = {restrictions.group for restrictions in all_restrictions} | {
+        server.template.group for server in servers.values()
+    }
     for place, group in enumerate(policy.tools.groups or ()):
         if group not in groups:
             yield SpecError(("spec", "tools", "groups", place), f'"{group}" selects no Tool')
@@ -109,7 +117,7 @@ def _idle_entries(policy: Policy, selected: list[ToolState], servers: dict[str, 
 
 def _unknown_arguments(policy: Policy, selected: list[ToolState]) -> Iterator[SpecError]:
     read = [(place, name) for place, rule in enumerate(policy.rules) if rule.when for name in rule.when.arguments]
-    declared = {name for state in selected if read for release in state.releases for name in release.argument_names}
+    declared = {name for state in selected if read for revision in state.revisions for name in revision.argument_names}
     known = ", ".join(sorted(declared)[:20]) or "none"
     for place, name in sorted(read):
         if name not in declared:
@@ -119,8 +127,8 @@ def _unknown_arguments(policy: Policy, selected: list[ToolState]) -> Iterator[Sp
 
 def unmet_requirements(state: ToolState, versions_of: Callable[[str], Sequence[Policy] | None]) -> dict[str, str]:
     """What is wrong with each of the tool's `requiredPolicies` that does not guard it, by name."""
-    required = sorted({name for face in state.faces for name in face.required_policies})
-    causes = {name: shortfall(versions_of(name), state.is_selected_by) for name in required}
+    required = sorted({name for restrictions in state.all_restrictions for name in restrictions.required_policies})
+    causes = {name: shortfall(versions_of(name), lambda policy: policy.selects_tool(state)) for name in required}
     return {name: f'the ToolPolicy "{name}" {cause}' for name, cause in causes.items() if cause}
 
 

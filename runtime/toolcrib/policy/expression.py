@@ -12,8 +12,8 @@ from pydantic_core import to_json
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.policy.sql import facts as sql
 from toolcrib.policy import url
+from toolcrib.policy.sql import facts as sql
 
 Outcome = bool | str
 """Whether a condition holds, or why that cannot be told."""
@@ -52,7 +52,7 @@ def caller_facts(caller: Caller) -> Json:
     return named | {"groups": list(caller.groups), "permissions": list(caller.permissions)}
 
 
-class Condition:
+class Expression:
     def __init__(self, source: str) -> None:
         self.problem: str | None = None
         self.variables = set(re.findall(r"\b(?:args|caller|tool|now)\b", source))

@@ -6,9 +6,10 @@ from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.expression import Expression
 from toolcrib.resources.policy import Rule, ToolPolicySpec, ToolSelector
-from toolcrib.resources.tool import Face
-from toolcrib.policy.expression import Condition
+from toolcrib.resources.tool import Restrictions
+from toolcrib.state.format import ToolState
 
 
 class BoundRule:
@@ -20,7 +21,7 @@ class BoundRule:
         self.spec = rule
         self.action = rule.action
         self.enforced = enforced
-        self.when = Condition(rule.when) if rule.when else None
+        self.when = Expression(rule.when) if rule.when else None
         self.conditional = bool(rule.when or rule.opa)
         limit, asks = rule.rate_limit, rule.opa.url if rule.opa else rule.when
         self.counter = limit and f"{policy}:{jsontext.digest([limit.by, limit.per, asks, enforced], 8)}"
@@ -57,17 +58,22 @@ class Policy:
             if bound.when and bound.when.problem and not self.problem:
                 self.problem = SpecError(("spec", "rules", index, "when"), bound.when.problem)
 
-    def selects(self, face: Face, resource: str, aliases: Iterable[str] = ()) -> bool:
+    def selects(self, restrictions: Restrictions, resource: str, aliases: Iterable[str] = ()) -> bool:
         """A restriction matches under any name of the tool's. A stop for one Tool reaches no other by an alias."""
         if resource in self.exempt:
             return False
         if self.stopped or not self.restricts:
-            return resource == self.stopped or self.selects_by_name(face)
-        return self.tools is None or self.tools.selects((face.name, resource, *aliases), face.group, face.labels)
+            return resource == self.stopped or self.selects_by_name(restrictions)
+        return self.tools is None or self.tools.selects(
+            (restrictions.name, resource, *aliases), restrictions.group, restrictions.labels
+        )
 
-    def selects_by_name(self, face: Face) -> bool:
+    def selects_tool(self, state: ToolState) -> bool:
+        return any(self.selects(each, state.resource, state.aliases) for each in state.all_restrictions)
+
+    def selects_by_name(self, restrictions: Restrictions) -> bool:
         """Whether it selects the name that models call, which is the only one that a Grant matches."""
-        return self.tools is None or self.tools.selects((face.name,), face.group, face.labels)
+        return self.tools is None or self.tools.selects((restrictions.name,), restrictions.group, restrictions.labels)
 
     def rules_for(self, caller: Caller) -> list[BoundRule]:
         restricted, granted = self._covers(caller, in_doubt=True), self._covers(caller, in_doubt=False)

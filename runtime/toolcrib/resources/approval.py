@@ -23,7 +23,7 @@ class CallerRecord(Model):
     """The conversation."""
 
 
-class Decision(Model):
+class ApproverDecision(Model):
     verdict: Literal["Approve", "Deny"]
     """One Deny ends the call."""
     reason: str | None = Field(default=None, max_length=1024)
@@ -65,7 +65,7 @@ class ToolCallApprovalSpec(Model):
     """When it was asked for."""
     expires_at: Timestamp
     """After this the call cannot start, approved or not."""
-    decisions: dict[str, Decision] = Field(default={}, max_length=64)
+    decisions: dict[str, ApproverDecision] = Field(default={}, max_length=64)
     """Decisions, each under the Kubernetes user name of the person who made it. They are final."""
 
 

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from toolcrib.core.caller import Caller, in_share
 from toolcrib.resources.base import Duration, Model, Published, Url, Words, guarded
 from toolcrib.resources.callers import CallerSelector, Selector
-from toolcrib.resources.tool import Approval
+from toolcrib.resources.tool import ApprovalSettings
 
 
 class ToolSelector(Selector):
@@ -85,7 +85,7 @@ class Rule(Model):
     """Asks an OPA server, in place of `when`."""
     message: str | None = Field(default=None, min_length=1, max_length=1024)
     """Why, for the model and for approvers."""
-    approval: Approval | None = None
+    approval: ApprovalSettings | None = None
     """For RequireApproval: who approves. Default: one approver."""
     rate_limit: RateLimit | None = None
     """For RateLimit: how many calls, counted over all the tools that the policy selects."""

@@ -9,7 +9,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP, Duration, Model, Status, Url, Words, exactly_one, guarded, require_one
 from toolcrib.resources.http import Endpoint, Headers, KeyRef
 from toolcrib.resources.metadata import Metadata
-from toolcrib.resources.tool import Limits, Terms
+from toolcrib.resources.tool import Limits, SharedRestrictions
 
 SERVER_LABEL = f"{GROUP}/server"
 SERVER_INVALID_LABEL = f"{GROUP}/server-invalid"
@@ -41,7 +41,7 @@ class OpenApi(Model):
         return self
 
 
-class Template(Terms):
+class Template(SharedRestrictions):
     labels: dict[str, _Label] = Field(default={})
     """Labels that policies can select."""
     limits: Limits = Limits()

@@ -28,7 +28,7 @@ _HOST_PORT = r"^((\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
 IMPLEMENTATIONS = ("builtin", "http", "mcp", "python")
 
 
-class Approval(Model):
+class ApprovalSettings(Model):
     model_config = guarded(
         (
             "!has(self.by) || self.by != 'Caller' || !has(self.count) || self.count == 1",
@@ -97,7 +97,7 @@ class HealthCheck(Model):
     """After this many failures in a row the tool is unavailable, until a check passes."""
 
 
-class Terms(Model):
+class SharedRestrictions(Model):
     """What selects and restricts a tool. A change to these makes no new revision."""
 
     group: Word | None = None
@@ -110,18 +110,18 @@ class Terms(Model):
     """The caller needs all of these, from the host program or from a Grant."""
     required_policies: list[ObjectName] = Field(default=[], max_length=100)
     """The tool is unavailable until these ToolPolicies are loaded."""
-    approval: Approval | None = None
+    approval: ApprovalSettings | None = None
     """Makes every call wait for a person."""
     health_check: HealthCheck | None = None
     """How each Toolbox checks that the tool can be reached from where it is."""
 
 
-class Controls(Terms):
+class NamedRestrictions(SharedRestrictions):
     name: ToolName | None = None
     """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
 
 
-class Face(Controls):
+class Restrictions(NamedRestrictions):
     """One spec's name, labels and restrictions: what policies see of a tool."""
 
     name: str
@@ -184,7 +184,7 @@ class Rollout(Model):
         return named or in_share(caller.user if self.by == "user" else caller.session, tool, self.percent)
 
 
-class ToolSpec(Definition, Controls):
+class ToolSpec(Definition, NamedRestrictions):
     """A tool that agents may call."""
 
     model_config = guarded(exactly_one(*IMPLEMENTATIONS))

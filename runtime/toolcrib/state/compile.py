@@ -10,14 +10,22 @@ from toolcrib.resources.base import MAX_SPEC_BYTES, amount
 from toolcrib.resources.http import Endpoint, Http
 from toolcrib.resources.kinds import labels_of
 from toolcrib.resources.server import SERVER_INVALID_LABEL
-from toolcrib.resources.tool import Controls, Definition, Face, HealthCheck, Rollout, ToolSpec, default_name
+from toolcrib.resources.tool import (
+    Definition,
+    HealthCheck,
+    NamedRestrictions,
+    Restrictions,
+    Rollout,
+    ToolSpec,
+    default_name,
+)
 from toolcrib.schemas.check import checked
 from toolcrib.schemas.signature import Signature
 from toolcrib.schemas.walk import argument_names
-from toolcrib.state.format import FORMAT, Canary, Release, ToolState
+from toolcrib.state.format import FORMAT, Canary, Revision, ToolState
 
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
-_CONTROLS = {field.alias for field in Controls.model_fields.values()}
+_CONTROLS = {field.alias for field in NamedRestrictions.model_fields.values()}
 CONTENT = {field.alias for field in Definition.model_fields.values()}
 
 
@@ -41,11 +49,11 @@ def compile_tool(resource: Json, previous: ToolState | None = None, endpoint: En
     if SERVER_INVALID_LABEL in labels_of(resource):
         return Compiled(keep_last_good(resource, previous), SpecError((), "The spec of its ToolServer is invalid"))
     try:
-        release = _release(resource, endpoint)
-        if (verdict := rolled_back(resource)).get("revision") == release.revision:
-            failure = SpecError((), f"Revision {release.revision} was rolled back: {verdict['message']}")
+        revision = _release(resource, endpoint)
+        if (verdict := rolled_back(resource)).get("revision") == revision.hash:
+            failure = SpecError((), f"Revision {revision.hash} was rolled back: {verdict['message']}")
             return Compiled(keep_last_good(resource, previous), failure, "RolledBack")
-        return Compiled(_rolled_out(resource, release, previous), None)
+        return Compiled(_rolled_out(resource, revision, previous), None)
     except SpecError as problem:
         return Compiled(keep_last_good(resource, previous), problem)
 
@@ -54,16 +62,16 @@ def rolled_back(resource: Json) -> Json:
     return dict((resource.get("status") or {}).get("rolledBack") or {})
 
 
-def _rolled_out(resource: Json, release: Release, previous: ToolState | None) -> ToolState:
+def _rolled_out(resource: Json, revision: Revision, previous: ToolState | None) -> ToolState:
     stable, canary = (previous.stable, previous.canary) if previous else (None, None)
     rollout = Rollout.read(resource["spec"].get("rollout") or {"percent": 100})
-    if rollout.percent == 100 or (stable and stable.revision == release.revision):
-        return _state(resource, stable=release)
-    if stable and stable.face.name != release.face.name:
+    if rollout.percent == 100 or (stable and stable.hash == revision.hash):
+        return _state(resource, stable=revision)
+    if stable and stable.restrictions.name != revision.restrictions.name:
         raise SpecError(("spec", "name"), "cannot change together with a canary's content: promote it first")
-    continued = canary and canary.release.revision == release.revision
+    continued = canary and canary.revision.hash == revision.hash
     since = canary.since if canary and continued else resource["metadata"].get("generation", 0)
-    return _state(resource, stable=stable, canary=Canary(release=release, rollout=rollout, since=since))
+    return _state(resource, stable=stable, canary=Canary(release=revision, rollout=rollout, since=since))
 
 
 def keep_last_good(resource: Json, previous: ToolState | None, without: str = "") -> ToolState | None:
@@ -71,11 +79,11 @@ def keep_last_good(resource: Json, previous: ToolState | None, without: str = ""
     stable, canary = (previous.stable, previous.canary) if previous else (None, None)
     if stable and stable.server == without:
         stable = None
-    if canary and (
-        canary.release.server == without or canary.release.revision == rolled_back(resource).get("revision")
-    ):
+    if canary and (canary.revision.server == without or canary.revision.hash == rolled_back(resource).get("revision")):
         canary = None
-    return _state(resource, stable=stable, canary=canary, unserved=face_of(resource)) if stable or canary else None
+    return (
+        _state(resource, stable=stable, canary=canary, unserved=restrictions_of(resource)) if stable or canary else None
+    )
 
 
 def _state(resource: Json, **fields: Any) -> ToolState:
@@ -84,13 +92,13 @@ def _state(resource: Json, **fields: Any) -> ToolState:
     return ToolState(format=FORMAT, resource=metadata["name"], uid=uid, generation=generation, **fields)
 
 
-def face_of(resource: Json) -> Face:
+def restrictions_of(resource: Json) -> Restrictions:
     name = default_name(resource["metadata"]["name"])
     controls = {key: value for key, value in resource.get("spec", {}).items() if key in _CONTROLS}
     try:
-        return Face.read({"name": name, "labels": labels_of(resource)} | controls)
+        return Restrictions.read({"name": name, "labels": labels_of(resource)} | controls)
     except SpecError:
-        return Face(name=name, enabled=False)  # Restrictions that cannot be read are taken at their strictest.
+        return Restrictions(name=name, enabled=False)  # Restrictions that cannot be read are taken at their strictest.
 
 
 def check_size(resource: Json) -> None:
@@ -99,14 +107,14 @@ def check_size(resource: Json) -> None:
         raise SpecError(("spec",), f"{size // 1024} KiB is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
 
 
-def _release(resource: Json, endpoint: Endpoint | None) -> Release:
+def _release(resource: Json, endpoint: Endpoint | None) -> Revision:
     check_size(resource)
     spec = ToolSpec.read(resource.get("spec"), "spec")
-    face = face_of(resource)
+    restrictions = restrictions_of(resource)
     signature = Signature(spec.python.source) if spec.python else None
     parameters = _parameters(spec, signature)
     if signature and signature.has_health:
-        face = face.model_copy(update={"health_check": face.health_check or HealthCheck()})
+        restrictions = restrictions.model_copy(update={"health_check": restrictions.health_check or HealthCheck()})
     elif spec.health_check and not (spec.health_check.url or spec.mcp or spec.builtin):
         raise SpecError(("spec", "healthCheck"), "needs a url" + (", or a health() in the source" if signature else ""))
     if spec.python and amount(spec.limits.memory) < 64 * 2**20:
@@ -120,10 +128,10 @@ def _release(resource: Json, endpoint: Endpoint | None) -> Release:
     if spec.returns is not None:
         content["returns"] = checked(spec.returns, ("spec", "returns"))
     if spec.builtin:
-        content["builtin"] = {"function": spec.builtin.function or face.name}
+        content["builtin"] = {"function": spec.builtin.function or restrictions.name}
     endpoint = endpoint if spec.mcp else None
     revision = jsontext.digest([content, endpoint.wire()] if endpoint else content)
-    return Release(revision=revision, definition=Definition.read(content), face=face, endpoint=endpoint)
+    return Revision(revision=revision, definition=Definition.read(content), face=restrictions, endpoint=endpoint)
 
 
 def _parameters(spec: ToolSpec, signature: Signature | None) -> Json:
@@ -151,3 +159,11 @@ def _check_http(http: Http, declared: set[str]) -> None:
     for name in re.findall(r"{([^{}]*)}", http.url):
         if name not in renamed:
             _check_declared(name, declared, "http", "url")
+
+
+def name_taken(name: str, holder: str, claimant: str) -> SpecError:
+    return SpecError(
+        ("spec", "name"),
+        f'Tools "{holder}" and "{claimant}" both claim the name "{name}". "{holder}" had it first and keeps '
+        "it: give one of them another spec.name",
+    )

@@ -7,17 +7,16 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
 from pydantic_core import from_json
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, names
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.core import names
 from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET, Model
 from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL, labels_of
-from toolcrib.resources.tool import Definition, Face, Rollout
-from toolcrib.policy.policy import Policy
+from toolcrib.resources.tool import Definition, Restrictions, Rollout
 from toolcrib.schemas import walk
 
 FORMAT: Literal[1] = 1
@@ -26,10 +25,12 @@ POLICIES = "toolcrib-state-policies"
 MAX_POLICY_BYTES = 1_000_000
 
 
-class Release(Model):
-    revision: str
+class Revision(Model):
+    """One version of a tool's content, with the restrictions of the spec that it came from."""
+
+    hash: str = Field(alias="revision")
     definition: Definition
-    face: Face
+    restrictions: Restrictions = Field(alias="face")
     endpoint: Endpoint | None = None
     """Where an `mcp` tool's server is."""
 
@@ -48,7 +49,9 @@ class Release(Model):
 
 
 class Canary(Model):
-    release: Release
+    """A revision that only some callers get."""
+
+    revision: Revision = Field(alias="release")
     rollout: Rollout
     since: int
     """The generation at which it began, so that a revision which is tried again is counted afresh."""
@@ -59,39 +62,36 @@ class ToolState(Model):
     resource: str
     uid: str
     generation: int
-    stable: Release | None = None
+    stable: Revision | None = None
     canary: Canary | None = None
-    unserved: Face | None = None
+    unserved: Restrictions | None = None
     """The current spec's restrictions, while that spec is not being served."""
 
     @property
-    def releases(self) -> list[Release]:
-        return ([self.stable] if self.stable else []) + ([self.canary.release] if self.canary else [])
+    def revisions(self) -> list[Revision]:
+        return ([self.stable] if self.stable else []) + ([self.canary.revision] if self.canary else [])
 
     @property
-    def trial(self) -> str | None:
+    def canary_key(self) -> str | None:
         """Names the canary's counts, if its errors can roll it back."""
         if self.canary and self.canary.rollout.max_error_percent is not None:
-            return f"{self.uid}:{self.canary.release.revision}:{self.canary.since}"
+            return f"{self.uid}:{self.canary.revision.hash}:{self.canary.since}"
         return None
 
     @property
     def name(self) -> str:
-        return self.releases[0].face.name
+        return self.revisions[0].restrictions.name
 
     @property
-    def faces(self) -> list[Face]:
+    def all_restrictions(self) -> list[Restrictions]:
         """Every spec in play. The restrictions of all of them apply to everyone."""
-        return [release.face for release in self.releases] + ([self.unserved] if self.unserved else [])
+        return [revision.restrictions for revision in self.revisions] + ([self.unserved] if self.unserved else [])
 
     @functools.cached_property
     def aliases(self) -> set[str]:
         """Its other names, beside its own and its resource's: the one that providers see, and its MCP server's."""
-        upstream = {release.definition.mcp.tool for release in self.releases if release.definition.mcp}
+        upstream = {revision.definition.mcp.tool for revision in self.revisions if revision.definition.mcp}
         return upstream | {names.exported(self.name)} - {self.name}
-
-    def is_selected_by(self, policy: Policy) -> bool:
-        return any(policy.selects(face, self.resource, self.aliases) for face in self.faces)
 
 
 @dataclass(frozen=True)

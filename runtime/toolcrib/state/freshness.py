@@ -23,13 +23,13 @@ def is_observed(resource: Json) -> bool:
 
 def is_current(state: ToolState, tools: dict[str, Json], servers: dict[str, Json]) -> bool:
     """`tools` needs only each Tool's metadata. Both are by name."""
-    tool, release = tools.get(state.resource), state.releases[-1]
+    tool, revision = tools.get(state.resource), state.revisions[-1]
     if tool is None or tool["metadata"].get("deletionTimestamp"):
         return False
-    compiled_from = state.uid, state.generation, state.faces[-1].labels
+    compiled_from = state.uid, state.generation, state.all_restrictions[-1].labels
     owner = servers.get(labels_of(tool).get(SERVER_LABEL, ""))
     return (
         compiled_from == (tool["metadata"]["uid"], tool["metadata"]["generation"], labels_of(tool))
         and (owner is None or is_observed(owner))
-        and release.endpoint == endpoint_of(servers.get(release.server or ""))
+        and revision.endpoint == endpoint_of(servers.get(revision.server or ""))
     )

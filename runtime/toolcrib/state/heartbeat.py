@@ -17,7 +17,7 @@ HEARTBEAT_SECONDS = 20
 SILENT_SECONDS = 60
 
 
-class Report(BaseModel):
+class HeartbeatReport(BaseModel):
     """Unknown fields are ignored, since Toolboxes and the operator are upgraded apart."""
 
     version: str = ""
@@ -36,16 +36,16 @@ class Report(BaseModel):
 
 class Pod(NamedTuple):
     name: str
-    report: Report
+    report: HeartbeatReport
     silent: bool
 
     @classmethod
     def of(cls, lease: Json) -> "Pod":
         spec, metadata = lease.get("spec", {}), lease["metadata"]
         try:
-            report = Report.model_validate_json(metadata.get("annotations", {}).get(REPORT, "{}"))
+            report = HeartbeatReport.model_validate_json(metadata.get("annotations", {}).get(REPORT, "{}"))
         except ValidationError:
-            report = Report()
+            report = HeartbeatReport()
         quiet = -clock.seconds_until(spec.get("renewTime") or metadata["creationTimestamp"])
         name = printable(spec.get("holderIdentity") or metadata["name"])
         return cls(name, report, quiet > spec.get("leaseDurationSeconds", SILENT_SECONDS))

@@ -7,9 +7,9 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP
 from toolcrib.resources.kinds import REVISION, TOOL
 from toolcrib.state.compile import CONTENT
-from toolcrib.state.format import FORMAT, Release
+from toolcrib.state.format import FORMAT, Revision
 
-_FACE = f"{GROUP}/face"
+_RESTRICTIONS = f"{GROUP}/face"
 KEPT = 10
 
 
@@ -24,21 +24,21 @@ def moved_on(tool: Json) -> bool:
     return "canary" in status or any(condition["type"] == "Stalled" for condition in status.get("conditions", ()))
 
 
-def restrictions(release: Release) -> Json:
+def restrictions_metadata(revision: Revision) -> Json:
     """Metadata, since they change within a revision and a ControllerRevision's data cannot."""
-    return {"annotations": {_FACE: jsontext.dump(release.face.wire())}}
+    return {"annotations": {_RESTRICTIONS: jsontext.dump(revision.restrictions.wire())}}
 
 
 def written(tool: Json) -> Json:
     return {key: value for key, value in tool["spec"].items() if key in CONTENT or key == "version"}
 
 
-def encode(tool: Json, release: Release) -> Json:
-    served = {key: value for key, value in release.wire().items() if key != "face"}
-    metadata = {"name": revision_name(tool, release.revision), "ownerReferences": [TOOL.reference(tool)]}
+def encode(tool: Json, revision: Revision) -> Json:
+    served = {key: value for key, value in revision.wire().items() if key != "face"}
+    metadata = {"name": revision_name(tool, revision.hash), "ownerReferences": [TOOL.reference(tool)]}
     data = {"format": FORMAT, "release": jsontext.dump(served), "spec": jsontext.dump(written(tool))}
     # The keys must be in order: the API server sorts them on a patch, and then finds `data` changed.
-    return REVISION.new(metadata | restrictions(release), data=data, revision=tool["metadata"]["generation"])
+    return REVISION.new(metadata | restrictions_metadata(revision), data=data, revision=tool["metadata"]["generation"])
 
 
 def content_of(kept: Json) -> Json:
@@ -46,6 +46,6 @@ def content_of(kept: Json) -> Json:
     return dict(json.loads(kept["data"]["spec"]))
 
 
-def release_of(kept: Json) -> Release:
-    face = json.loads(kept["metadata"]["annotations"][_FACE])
-    return Release.read(json.loads(kept["data"]["release"]) | {"face": face})
+def revision_of(kept: Json) -> Revision:
+    restrictions = json.loads(kept["metadata"]["annotations"][_RESTRICTIONS])
+    return Revision.read(json.loads(kept["data"]["release"]) | {"face": restrictions})

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, media
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Result
-from toolcrib.core import media
 from toolcrib.core.media import PDF, File
+from toolcrib.core.result import Result
 from toolcrib.toolbox.lists.providers import FORMATS, Format
 
 NO_ID = Result("invalid", "no_id", "The call has no id, so it cannot be answered. It did not run.")

@@ -7,19 +7,19 @@ from typing import Any, NoReturn
 
 from pydantic_core import to_json
 
-from toolcrib.toolbox import opa
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.policy.snapshot import Snapshot, Tool, Version
+from toolcrib.clients.http import HttpClient
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import leaves, masked
 from toolcrib.core.result import Halt, denied, unavailable
-from toolcrib.clients.http import Outbound
-from toolcrib.policy.expression import Outcome, caller_facts
 from toolcrib.policy.access import Access, Verdict, applies
+from toolcrib.policy.expression import Outcome, caller_facts
 from toolcrib.policy.policy import BoundRule
-from toolcrib.state.format import Release
+from toolcrib.policy.snapshot import Snapshot, Tool, Version
+from toolcrib.state.format import Revision
+from toolcrib.toolbox import opa
+from toolcrib.toolbox.catalogue import Catalogue
 
 _CLEARED_KEPT = 20_000
 
@@ -51,18 +51,18 @@ class Call:
     judged_in: Snapshot
     _answers: Mapping[BoundRule, Outcome] = {}
 
-    def __init__(self, catalogue: Catalogue, outbound: Outbound, name: str, sent: Any, caller: Caller) -> None:
+    def __init__(self, catalogue: Catalogue, http_client: HttpClient, name: str, sent: Any, caller: Caller) -> None:
         self.catalogue = catalogue
-        self._outbound = outbound
+        self._http_client = http_client
         self.name = name
         self.sent = sent
         self.caller = caller
         self.secrets: list[Any] = []
 
     @property
-    def release(self) -> Release:
+    def release(self) -> Revision:
         assert self.version
-        return self.version.release
+        return self.version.revision
 
     @property
     def max_output(self) -> int:
@@ -155,13 +155,15 @@ class Call:
     async def _ask(self, rule: BoundRule, tool: Tool) -> Outcome:
         assert rule.spec.opa
         about = {"args": masked(self.arguments, self.sensitive), "caller": caller_facts(self.caller)}
-        return _strictest(rule, [await opa.ask(self._outbound, rule.spec.opa, about | {"tool": f}) for f in tool.facts])
+        return _strictest(
+            rule, [await opa.ask(self._http_client, rule.spec.opa, about | {"tool": f}) for f in tool.facts]
+        )
 
     def _accept(self, verdict: Verdict) -> None:
         self.verdict = verdict
-        if verdict.bar:
-            self.rule = verdict.bar.rule
-            raise verdict.bar.halt(self.name)
+        if verdict.denial:
+            self.rule = verdict.denial.rule
+            raise verdict.denial.halt(self.name)
         self.rule = verdict.need.rule if verdict.need else None
 
 

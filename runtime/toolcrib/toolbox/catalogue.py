@@ -5,15 +5,14 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from toolcrib.policy.snapshot import Policies, Snapshot, Tool, Version
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, names
 from toolcrib.core.caller import Caller
 from toolcrib.core.result import denied, unavailable
 from toolcrib.executors.base import Executor
-from toolcrib.core import names
-from toolcrib.policy.access import Access, Bar, Verdict
+from toolcrib.policy.access import Access, Denial, Verdict
+from toolcrib.policy.snapshot import PolicySet, PreparedRevision, Snapshot, Tool
 
-_CLOSED = Bar("unavailable", "closed", "cannot be called here: the Toolbox is closing.")
+_CLOSED = Denial("unavailable", "closed", "cannot be called here: the Toolbox is closing.")
 
 
 class Catalogue:
@@ -24,19 +23,19 @@ class Catalogue:
         self.observers: list[Callable[[], None]] = []
         self.unhealthy: dict[tuple[str, str], str] = {}
         """Why, by name and revision."""
-        self.cleared: dict[tuple[str, Caller], tuple[Tool, Version, Access, Verdict]] = {}
+        self.cleared: dict[tuple[str, Caller], tuple[Tool, PreparedRevision, Access, Verdict]] = {}
         """Who has passed all the checks that do not depend on arguments, since the last change."""
         self._aliases: dict[str, str] = {}
         self._aliased: Snapshot | None = None
 
     def swap(self, snapshot: Snapshot) -> None:
-        if self.snapshot.policies.bar is not _CLOSED:
+        if self.snapshot.policies.denial is not _CLOSED:
             self.snapshot = snapshot
             self.touch()
 
     def close(self) -> None:
         """No call starts after this, and those that wait for an approval are answered."""
-        self.swap(dataclasses.replace(self.snapshot, policies=Policies(bar=_CLOSED)))
+        self.swap(dataclasses.replace(self.snapshot, policies=PolicySet(denial=_CLOSED)))
 
     def touch(self) -> None:
         """Announces that some caller's list may have changed."""
@@ -71,11 +70,11 @@ class Catalogue:
         # The alias of a tool that is gone must not reach another that has taken it as a name.
         return self._aliases.get(name, f"{name} (an alias)" if name in snapshot.tools else name)
 
-    def find(self, name: str, caller: Caller) -> tuple[Tool, Version]:
+    def find(self, name: str, caller: Caller) -> tuple[Tool, PreparedRevision]:
         snapshot = self.snapshot
         tool = snapshot.tools.get(name)
-        if tool and (version := tool.version_for(caller)):
-            return tool, version
+        if tool and (prepared := tool.revision_for(caller)):
+            return tool, prepared
         shown = jsontext.dump(jsontext.clip(name, 100))
         if state := snapshot.unreadable.get(name):
             raise unavailable("state_unreadable", f"{shown} needs a newer Toolcrib here ({state.cause}).")
@@ -83,11 +82,13 @@ class Catalogue:
 
     def serves(self, name: str, code: str) -> bool:
         tool = self.snapshot.tools.get(name)
-        return tool is not None and any(version.release.definition.code == code for version in tool.versions)
+        return tool is not None and any(
+            prepared.revision.definition.code == code for prepared in tool.prepared_revisions
+        )
 
-    def obstacle(self, version: Version) -> tuple[str, str] | None:
+    def obstacle(self, prepared: PreparedRevision) -> tuple[str, str] | None:
         """A reason, and the rest of a sentence that begins with the tool's name."""
-        if self.unhealthy and (cause := self.unhealthy.get((version.release.face.name, version.revision))):
+        if self.unhealthy and (cause := self.unhealthy.get((prepared.revision.restrictions.name, prepared.revision))):
             return "unhealthy", f"is failing its health check ({cause})."
-        lack = self.executors[version.implementation].obstacle(version.release)
+        lack = self.executors[prepared.implementation].obstacle(prepared.revision)
         return ("not_runnable", lack) if lack else None

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.core import jsontext
 from toolcrib.core.masking import mask_result, printable, scrub
 from toolcrib.core.result import Halt, Result, failed, too_large, unavailable
 from toolcrib.executors.base import Content
+from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.deadlines import Deadlines
 
 log = logging.getLogger("toolcrib")
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 
 from yarl import URL
 
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.toolbox.load_checks import LoadChecks
+from toolcrib.clients.http import HttpClient
 from toolcrib.core.background import Background
 from toolcrib.core.masking import printable
 from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.base import Probe
 from toolcrib.executors.inline import InlineTools
-from toolcrib.clients.http import Outbound
 from toolcrib.resources.base import seconds
 from toolcrib.resources.tool import HealthCheck
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.load_checks import LoadChecks
 
 log = logging.getLogger("toolcrib")
 
@@ -38,8 +38,8 @@ class _Watch:
 class Health:
     """Keeps the catalogue's list of unhealthy tools, from their probes and from loading their source."""
 
-    def __init__(self, catalogue: Catalogue, outbound: Outbound, background: Background) -> None:
-        self._catalogue, self._outbound, self._background = catalogue, outbound, background
+    def __init__(self, catalogue: Catalogue, http_client: HttpClient, background: Background) -> None:
+        self._catalogue, self._http_client, self._background = catalogue, http_client, background
         self._watches: dict[Hashable, _Watch] = {}
         self._usual = HealthCheck()
         inline = catalogue.executors["python"]
@@ -57,18 +57,21 @@ class Health:
                 changed.clear()
                 self._survey()
 
-    def _in_service(self, release: Release) -> bool:
-        executor = self._catalogue.executors[release.definition.implementation]
-        return release.face.enabled and not executor.obstacle(release)
+    def _in_service(self, revision: Revision) -> bool:
+        executor = self._catalogue.executors[revision.definition.implementation]
+        return revision.restrictions.enabled and not executor.obstacle(revision)
 
-    def _probe(self, release: Release) -> Probe | None:
-        executor, check = self._catalogue.executors[release.definition.implementation], release.face.health_check
+    def _probe(self, revision: Revision) -> Probe | None:
+        executor, check = (
+            self._catalogue.executors[revision.definition.implementation],
+            revision.restrictions.health_check,
+        )
         if check and check.url:
             return Probe(check.url, functools.partial(self._get, check.url))
-        return executor.probe(release)
+        return executor.probe(revision)
 
     async def _get(self, url: str) -> None:
-        async with self._outbound.request("GET", URL(url)) as response:
+        async with self._http_client.request("GET", URL(url)) as response:
             if response.status >= 400:
                 raise unavailable("unhealthy", f"It answered {response.status}.")
 
@@ -76,16 +79,16 @@ class Health:
         old, self._watches = self._watches, {}
         inline = {}
         for name, tool in self._catalogue.snapshot.tools.items():
-            for release in filter(self._in_service, tool.state.releases):
-                if release.definition.python:
-                    inline[name, release.revision] = release
-                if probe := self._probe(release):
-                    check = release.face.health_check or self._usual
+            for revision in filter(self._in_service, tool.state.revisions):
+                if revision.definition.python:
+                    inline[name, revision.hash] = revision
+                if probe := self._probe(revision):
+                    check = revision.restrictions.health_check or self._usual
                     if (watch := self._watches.get(key := (probe.key, check))) is None:
                         watch = self._watches[key] = old.pop(key) if key in old else _Watch(probe, check)
                         watch.probe, watch.tools = probe, []
                         watch.task = watch.task or self._background.start(self._keep_probing(watch))
-                    watch.tools.append((name, release.revision))
+                    watch.tools.append((name, revision.hash))
         for watch in old.values():
             assert watch.task
             watch.task.cancel()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolcrib.core.masking import printable
 from toolcrib.executors.inline import InlineTools
-from toolcrib.state.format import Release
+from toolcrib.state.format import Revision
 
 log = logging.getLogger("toolcrib")
 _SHARE_OF_TIME = 0.1
@@ -37,28 +37,28 @@ class LoadChecks:
 
     def __init__(self, inline: InlineTools, on_change: Callable[[], None]) -> None:
         self._inline, self._on_change = inline, on_change
-        self._releases: dict[Key, Release] = {}
+        self._revisions: dict[Key, Revision] = {}
         self._unchecked: dict[Key, None] = {}
         self._failures: dict[Key, _Failure] = {}
         self._queued, self._failed = asyncio.Event(), asyncio.Event()
         self._rested_at = 0.0
-        inline.on_load_failure = lambda release: self._queue((release.face.name, release.revision))
+        inline.on_load_failure = lambda revision: self._queue((revision.restrictions.name, revision.hash))
 
     @property
     def causes(self) -> dict[Key, str]:
         return {key: failure.cause for key, failure in self._failures.items()}
 
-    def track(self, releases: dict[Key, Release]) -> None:
-        known, self._releases = self._releases, releases
-        for key in known.keys() - releases.keys():
+    def track(self, revisions: dict[Key, Revision]) -> None:
+        known, self._revisions = self._revisions, revisions
+        for key in known.keys() - revisions.keys():
             self._unchecked.pop(key, None)
             self._failures.pop(key, None)
-        for key in releases:
+        for key in revisions:
             if key not in known:
                 self._queue(key)
 
     def _queue(self, key: Key) -> None:
-        if key in self._releases and key not in self._failures:
+        if key in self._revisions and key not in self._failures:
             self._unchecked.pop(key, None)
             self._unchecked[key] = None
             self._queued.set()
@@ -68,7 +68,7 @@ class LoadChecks:
             self._queued.clear()
             while self._unchecked:
                 key, _ = self._unchecked.popitem()
-                if self._inline.is_loaded(self._releases[key]):  # If a call's load fails, the key is queued again.
+                if self._inline.is_loaded(self._revisions[key]):  # If a call's load fails, the key is queued again.
                     await asyncio.sleep(0)
                 else:
                     await self._check(key)
@@ -87,8 +87,8 @@ class LoadChecks:
         started, cause = time.monotonic(), None
         with contextlib.suppress(TimeoutError):  # A load that is allowed longer than this is left for calls to judge.
             async with asyncio.timeout(_GIVE_UP_SECONDS):
-                cause = await self._inline.load_failure(self._releases[key])
-        if key in self._releases:
+                cause = await self._inline.load_failure(self._revisions[key])
+        if key in self._revisions:
             self._record(key, cause)
         now = time.monotonic()
         self._rested_at = max(self._rested_at, started) + min(now - started, _BURST_SECONDS) / _SHARE_OF_TIME

@@ -4,21 +4,23 @@ import asyncio
 
 from yarl import URL
 
+from toolcrib.clients.http import HttpClient, read_capped
 from toolcrib.core import clock, jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
-from toolcrib.clients.http import Outbound, read_capped
+from toolcrib.policy.expression import Outcome
 from toolcrib.resources.base import seconds
 from toolcrib.resources.policy import Opa
-from toolcrib.policy.expression import Outcome
 
 
-async def ask(outbound: Outbound, opa: Opa, facts: Json) -> Outcome:
+async def ask(http_client: HttpClient, opa: Opa, facts: Json) -> Outcome:
     body = jsontext.dump({"input": facts | {"now": clock.stamp()}})
     try:
         async with (
             asyncio.timeout(seconds(opa.timeout)),
-            outbound.request("POST", URL(opa.url), data=body, headers={"Content-Type": "application/json"}) as response,
+            http_client.request(
+                "POST", URL(opa.url), data=body, headers={"Content-Type": "application/json"}
+            ) as response,
         ):
             if response.status != 200:
                 return f"OPA answered {response.status}"

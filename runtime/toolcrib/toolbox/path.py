@@ -8,19 +8,18 @@ from time import perf_counter
 from opentelemetry.trace import Span
 from pydantic_core import to_json
 
-from toolcrib.toolbox.telemetry import record
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.limits.memory import Memory, footprint
 from toolcrib.approvals.flow import PausedCalls
-from toolcrib.toolbox.limits.rates import Rates
-from toolcrib.toolbox.limits.concurrency import Turns
 from toolcrib.core import jsontext, tracing
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.masking import scrub
 from toolcrib.core.result import Halt, Result, unavailable
-from toolcrib.toolbox.telemetry import metrics
+from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
+from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
+from toolcrib.toolbox.limits.rates import RateLimiter
+from toolcrib.toolbox.telemetry import metrics, record
 from toolcrib.toolbox.telemetry.audit import Audit
-from toolcrib.toolbox.telemetry.canary_counts import Trials
+from toolcrib.toolbox.telemetry.canary_counts import CanaryCounts
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
@@ -30,9 +29,15 @@ _SMALL = 1024
 
 class CallPath:
     def __init__(
-        self, turns: Turns, rates: Rates, memory: Memory, paused: PausedCalls, audit: Audit, trials: Trials
+        self,
+        turns: ConcurrencyLimiter,
+        rates: RateLimiter,
+        memory: MemoryBudget,
+        paused: PausedCalls,
+        audit: Audit,
+        canary_counts: CanaryCounts,
     ) -> None:
-        self._memory, self._trials = memory, trials
+        self._memory, self._canary_counts = memory, canary_counts
         self._turns, self._rates, self._paused, self._audit = turns, rates, paused, audit
         self._calls = self.open_calls = 0
 
@@ -98,8 +103,8 @@ class CallPath:
         result.approval = call.approval
         result.revision = call.version.revision if call.version else None
         metrics.count(call.name if call.tool or call.approval else "", result.status, result.reason, seconds)
-        if call.version and call.version.trial:
-            self._trials.count(call.version.trial, result)
+        if call.version and call.version.canary_key:
+            self._canary_counts.count(call.version.canary_key, result)
         if sinks := self._audit.sinks():
             line = record.audit_record(call, result, seconds)
             for sink in sinks:

@@ -10,19 +10,13 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
-from toolcrib.approvals.service import Desk
-from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
-from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.redis import Fleet
-from toolcrib.clients.kubernetes.secrets import Secrets, WatchedSecrets
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.toolbox.health import Health
-from toolcrib.toolbox.limits.memory import Memory
-from toolcrib.toolbox.path import CallPath
 from toolcrib.approvals.flow import PausedCalls
-from toolcrib.toolbox.limits.rates import Rates
-from toolcrib.toolbox.limits.concurrency import Turns
+from toolcrib.approvals.service import ApprovalService
+from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
+from toolcrib.clients.http import HttpClient
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.clients.kubernetes.secrets import Secrets, WatchedSecrets
+from toolcrib.clients.redis import RedisStore
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError
@@ -32,17 +26,23 @@ from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.mcp import McpTools
-from toolcrib.clients.http import Outbound
+from toolcrib.state.heartbeat import HeartbeatReport
 from toolcrib.toolbox.batches import NO_ID, Batch, ToolCall, calls_in
-from toolcrib.toolbox.lists.providers import Format
+from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.health import Health
+from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
+from toolcrib.toolbox.limits.memory import MemoryBudget
+from toolcrib.toolbox.limits.rates import RateLimiter
 from toolcrib.toolbox.lists.lists import Lists
-from toolcrib.toolbox.telemetry import metrics
-from toolcrib.toolbox.telemetry.audit import Audit
-from toolcrib.toolbox.telemetry.canary_counts import Trials
+from toolcrib.toolbox.lists.providers import Format
+from toolcrib.toolbox.path import CallPath
 from toolcrib.toolbox.sources.cluster import ClusterSource
 from toolcrib.toolbox.sources.files import FileSource
-from toolcrib.toolbox.sources.heartbeat import Presence
-from toolcrib.state.heartbeat import Report
+from toolcrib.toolbox.sources.heartbeat import Heartbeat
+from toolcrib.toolbox.telemetry import metrics
+from toolcrib.toolbox.telemetry.audit import Audit
+from toolcrib.toolbox.telemetry.canary_counts import CanaryCounts
 
 log = logging.getLogger("toolcrib")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,30 +59,30 @@ class Toolbox:
         secrets: Secrets,
         approvals: Store,
         background: Background,
-        fleet: Fleet | None = None,
+        redis: RedisStore | None = None,
         namespace: str = "",
     ) -> None:
         self.agent, self.namespace = agent, namespace
-        self.memory = Memory()
-        self._fleet = fleet
+        self.memory = MemoryBudget()
+        self._redis = redis
         self._background = background
         self._builtins = Builtins()
-        self._outbound = outbound = Outbound()
-        inline = InlineTools(outbound, secrets)
+        self._http_client = http_client = HttpClient()
+        inline = InlineTools(http_client, secrets)
         self.sandbox = inline.loader.counters
-        http, mcp = HttpTools(outbound, secrets), McpTools(outbound, secrets)
+        http, mcp = HttpTools(http_client, secrets), McpTools(http_client, secrets)
         self.catalogue = Catalogue({"builtin": self._builtins, "http": http, "mcp": mcp, "python": inline})
-        background.start(Health(self.catalogue, outbound, background).follow())
+        background.start(Health(self.catalogue, http_client, background).follow())
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
         self._lists = Lists(self.catalogue)
-        self.desk = Desk(approvals, background, fleet, namespace)
-        self._turns = turns = Turns()
-        self._audit, self._trials = Audit(fleet, namespace), Trials(fleet, namespace, background)
+        self.approvals = ApprovalService(approvals, background, redis, namespace)
+        self._turns = turns = ConcurrencyLimiter()
+        self._audit, self._canary_counts = Audit(redis, namespace), CanaryCounts(redis, namespace, background)
         self.age: Callable[[], float] = lambda: 0
         """Seconds since the state was last known to be whole."""
-        self._rates = Rates(fleet, namespace, background)
-        self._paused = PausedCalls(self.desk, turns, self._rates, self.memory, self.catalogue)
-        self._path = CallPath(turns, self._rates, self.memory, self._paused, self._audit, self._trials)
+        self._rates = RateLimiter(redis, namespace, background)
+        self._paused = PausedCalls(self.approvals, turns, self._rates, self.memory, self.catalogue)
+        self._path = CallPath(turns, self._rates, self.memory, self._paused, self._audit, self._canary_counts)
         metrics.readers.add(self._readings)
 
     def _readings(self) -> dict[str, float]:
@@ -112,23 +112,23 @@ class Toolbox:
         async with Cluster(kubeconfig, context, namespace) as cluster:
             background = Background()
             secrets = WatchedSecrets(cluster, background)
-            store, fleet = ClusterStore(cluster, background), Fleet.configured(redis_url)
-            box = cls(agent, secrets, store, background, fleet, cluster.namespace)
+            store, redis = ClusterStore(cluster, background), RedisStore.configured(redis_url)
+            box = cls(agent, secrets, store, background, redis, cluster.namespace)
             source = ClusterSource(cluster, secrets, box.catalogue)
-            about = Report(agent=agent, lacks_redis=not fleet)
-            presence = Presence(cluster, source, box.catalogue, about) if report else None
+            about = HeartbeatReport(agent=agent, lacks_redis=not redis)
+            heartbeat = Heartbeat(cluster, source, box.catalogue, about) if report else None
             try:
-                if presence:
-                    await presence.arrive()
+                if heartbeat:
+                    await heartbeat.arrive()
                 await source.start(background, patience)
                 box.age = source.age
-                if presence:
-                    background.start(presence.follow())
+                if heartbeat:
+                    background.start(heartbeat.follow())
                 yield box
             finally:
                 await box.aclose()
-                if presence:
-                    await presence.leave()
+                if heartbeat:
+                    await heartbeat.leave()
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -146,14 +146,14 @@ class Toolbox:
             await asyncio.sleep(0.01)
         metrics.readers.discard(self._readings)
         await self._rates.flush()
-        await self._trials.flush()
+        await self._canary_counts.flush()
         await self._audit.aclose()
         await self._background.aclose()
         for executor in self.catalogue.executors.values():
             await executor.close()
-        await self._outbound.close()
-        if self._fleet:
-            await self._fleet.aclose()
+        await self._http_client.close()
+        if self._redis:
+            await self._redis.aclose()
 
     def register(
         self, function: Function, name: str | None = None, *, health: Callable[[], Any] | None = None
@@ -185,7 +185,7 @@ class Toolbox:
 
     def begin(self, name: str, arguments: Any, caller: Caller | None) -> Call:
         """A call that has not yet been judged or run."""
-        return Call(self.catalogue, self._outbound, self.catalogue.resolve(name), arguments, self.identify(caller))
+        return Call(self.catalogue, self._http_client, self.catalogue.resolve(name), arguments, self.identify(caller))
 
     async def call(
         self, name: str, arguments: str | Json | None = None, caller: Caller | None = None, *, wait: float = 0
@@ -234,7 +234,7 @@ class Toolbox:
     async def cancel_pending(self, caller: Caller | None = None) -> list[str]:
         """Cancels the calls of this caller's session that have not run, and returns their approvals' names."""
         try:
-            return await self.desk.cancel_all(self.identify(caller))
+            return await self.approvals.cancel_all(self.identify(caller))
         except ClusterError as error:  # A chat goes on without the API server. The approvals will expire.
             log.warning("cannot cancel pending calls: %s", error)
             return []

@@ -5,16 +5,16 @@ import base64
 
 from yarl import URL
 
+from toolcrib.clients.http import HttpClient, header_values, read_capped
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.secrets import usable
+from toolcrib.clients.mcp.client import McpClient
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.masking import reveals, scrub
 from toolcrib.core.result import Halt
-from toolcrib.clients.mcp.client import McpClient
-from toolcrib.clients.http import Outbound, header_values, read_capped
-from toolcrib.upstreams import openapi
 from toolcrib.resources.kinds import CONFIG_MAP, SECRET
 from toolcrib.resources.server import Offer, OpenApi, ToolServerSpec
+from toolcrib.upstreams import openapi
 from toolcrib.upstreams.adoption import checked
 
 _SECONDS = 20
@@ -24,9 +24,9 @@ _DOCUMENT_BYTES = 16 * 2**20
 class Discovery:
     """Reads one namespace's upstreams, with that namespace's Secrets."""
 
-    def __init__(self, cluster: Cluster, namespace: str, outbound: Outbound) -> None:
-        self._cluster, self._namespace, self._outbound = cluster, namespace, outbound
-        self._mcp = McpClient(outbound)
+    def __init__(self, cluster: Cluster, namespace: str, http_client: HttpClient) -> None:
+        self._cluster, self._namespace, self._http_client = cluster, namespace, http_client
+        self._mcp = McpClient(http_client)
 
     async def aclose(self) -> None:
         """Ends the MCP sessions. It comes before the Outbound's own `close`."""
@@ -70,7 +70,7 @@ class Discovery:
         url = URL(source.url or "")
         trusted = source.base_url and URL(source.base_url).origin() == url.origin()
         headers = await header_values(source.headers if trusted else [], self, used)
-        async with self._outbound.request("GET", url, headers=headers) as response:
+        async with self._http_client.request("GET", url, headers=headers) as response:
             if response.status != 200:
                 raise ToolcribError(f"the document's address answered {response.status}")
             try:

@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import ROOT, alive, inline, names, run, until
 from tests.executors.sandbox.guards import ATTEMPTS
+from tests.harness import ROOT, alive, inline, names, run, until
 from toolcrib.executors.inline import UNCONFINED
-from toolcrib.resources import yamltext
 from toolcrib.executors.sandbox.inside import confine
+from toolcrib.resources import yamltext
 
 GUARDS = Path(__file__).with_name("guards.py")
 

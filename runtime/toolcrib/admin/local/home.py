@@ -8,9 +8,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from toolcrib.admin.install import OPERATOR
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.admin.install import OPERATOR
 
 AGENT = "system:serviceaccount:default:toolcrib-agent"
 GATEWAY = "system:serviceaccount:default:toolcrib-gateway"

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from toolcrib.core.errors import ToolcribError
 from toolcrib.admin.local.home import Home
+from toolcrib.core.errors import ToolcribError
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None

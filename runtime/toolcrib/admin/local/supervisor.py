@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from toolcrib.core.errors import ToolcribError
 from toolcrib.admin.local.home import Home
 from toolcrib.admin.local.processes import end_recorded
 from toolcrib.admin.local.system import LocalSystem
+from toolcrib.core.errors import ToolcribError
 from toolcrib.resources import manifests
 
 _READY = "Toolcrib is up."

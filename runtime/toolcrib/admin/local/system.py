@@ -14,16 +14,16 @@ from typing import Self
 import aiohttp
 
 from toolcrib.admin import install
-from toolcrib.approvals.store import GUARD
-from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.redis import REDIS_URL
-from toolcrib.clients.kubernetes.informer import Mirror
-from toolcrib.core.background import Background
-from toolcrib.core.errors import ClusterError, ToolcribError
-from toolcrib.core.jsontext import Json
 from toolcrib.admin.local import programs
 from toolcrib.admin.local.home import AGENT, GATEWAY, Home
 from toolcrib.admin.local.processes import Processes, end_recorded
+from toolcrib.approvals.store import GUARD
+from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.clients.kubernetes.informer import Informer
+from toolcrib.clients.redis import REDIS_URL
+from toolcrib.core.background import Background
+from toolcrib.core.errors import ClusterError, ToolcribError
+from toolcrib.core.jsontext import Json
 from toolcrib.resources import yamltext
 from toolcrib.resources.base import SECRET_LABEL
 from toolcrib.resources.kinds import APPROVAL, ROLE, SECRET
@@ -197,7 +197,7 @@ async def _guarded(cluster: Cluster) -> bool:
 async def _grant_tool_secrets(cluster: Cluster) -> None:
     """Does for the local agent what an administrator does in a real cluster: grants tool Secrets by name."""
     changed = asyncio.Event()
-    secrets = Mirror(cluster, SECRET, "default", lambda _: changed.set(), labelSelector=f"{SECRET_LABEL}=true")
+    secrets = Informer(cluster, SECRET, "default", lambda _: changed.set(), labelSelector=f"{SECRET_LABEL}=true")
     async with asyncio.TaskGroup() as group:
         group.create_task(secrets.follow())
         while await changed.wait():

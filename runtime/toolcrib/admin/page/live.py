@@ -4,14 +4,14 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 
+from toolcrib.admin import audit
+from toolcrib.approvals import review
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core import jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.approvals import review
-from toolcrib.admin import audit
 from toolcrib.resources.kinds import APPROVAL, Kind
 
 CALLS_KEPT = 5000
@@ -22,7 +22,7 @@ class Live:
         self.cluster, self._background = cluster, background
         self.calls: deque[audit.Entry] = deque(maxlen=CALLS_KEPT)
         self.calls_error: str | None = None
-        self._mirrors: dict[Kind, Mirror] = {}
+        self._informers: dict[Kind, Informer] = {}
         self._versions: Counter[str] = Counter()
         self._started: dict[str, asyncio.Event] = {}
         self._readers: set[asyncio.Event] = set()
@@ -32,17 +32,17 @@ class Live:
         for event in (self._started[section], *self._readers):
             event.set()
 
-    async def mirror(self, kind: Kind, **selectors: str) -> Mirror:
+    async def informer(self, kind: Kind, **selectors: str) -> Informer:
         """Returns once it has loaded, or has an error."""
-        if kind not in self._mirrors:
+        if kind not in self._informers:
             self._started[kind.plural] = asyncio.Event()
-            mirror = Mirror(
+            informer = Informer(
                 self.cluster, kind, self.cluster.namespace, lambda _: self._changed(kind.plural), **selectors
             )
-            self._mirrors[kind] = mirror
-            self._background.start(mirror.follow())
+            self._informers[kind] = informer
+            self._background.start(informer.follow())
         await self._started[kind.plural].wait()
-        return self._mirrors[kind]
+        return self._informers[kind]
 
     async def load_calls(self) -> None:
         if "calls" not in self._started:
@@ -58,11 +58,11 @@ class Live:
         namespace, everything = self.cluster.namespace, audit.Filter()
         while True:
             try:
-                async with audit.connected() as fleet:
-                    entries, cursor = await audit.recent(fleet, namespace, everything, CALLS_KEPT)
+                async with audit.connected() as redis:
+                    entries, cursor = await audit.recent(redis, namespace, everything, CALLS_KEPT)
                     self.calls.extend(entries)
                     self._report(None)
-                    async for entries in audit.follow(fleet, namespace, everything, cursor, self._report):
+                    async for entries in audit.follow(redis, namespace, everything, cursor, self._report):
                         self.calls.extend(entries)
                         self._changed("calls")
             except ToolcribError as error:
@@ -71,15 +71,15 @@ class Live:
 
     async def events(self, closing: Callable[[], bool]) -> AsyncIterator[str]:
         """Server-sent events: changes to the inbox, and a version for each other section, which the page fetches."""
-        mirror, inbox, changed = await self.mirror(APPROVAL), review.Inbox(), asyncio.Event()
+        informer, inbox, changed = await self.informer(APPROVAL), review.Inbox(), asyncio.Event()
         hello = {"user": await self.cluster.username(), "namespace": self.cluster.namespace}
         last: Json | None = None
         self._readers.add(changed)
         try:
             while not closing():
                 changed.clear()
-                fresh, gone = inbox.news(mirror.objects.values())
-                state = {"error": mirror.error and str(mirror.error), "versions": dict(self._versions)}
+                fresh, gone = inbox.news(informer.objects.values())
+                state = {"error": informer.error and str(informer.error), "versions": dict(self._versions)}
                 if fresh or gone or state != last:
                     news = {"approvals": [review.summary(each) for each in fresh], "gone": gone}
                     yield f"data: {jsontext.dump(state | news | {'hello': hello if last is None else None})}\n\n"

@@ -15,17 +15,17 @@ from starlette.responses import FileResponse, JSONResponse, Response, StreamingR
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from toolcrib.admin import stops
+from toolcrib.admin.page import views
+from toolcrib.admin.page.guard import Guard
+from toolcrib.admin.page.live import Live
+from toolcrib.approvals import review
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError, dotted
 from toolcrib.core.jsontext import Json
-from toolcrib.approvals import review
-from toolcrib.admin import stops
 from toolcrib.resources.kinds import LEASE, POLICY, TOOL
 from toolcrib.state.heartbeat import TOOLBOX_LABEL, Pod
-from toolcrib.admin.page import views
-from toolcrib.admin.page.guard import Guard
-from toolcrib.admin.page.live import Live
 
 STATIC = Path(__file__).parent / "static"
 
@@ -35,13 +35,13 @@ class Seen(BaseModel):
     uid: str
 
 
-class Decision(Seen):
+class DecisionRequest(Seen):
     verdict: Literal["Approve", "Deny"]
     reason: str = ""
     arguments: str | None = None
 
 
-class Stop(BaseModel):
+class StopRequest(BaseModel):
     kind: Literal["tool", "group", "all"]
     name: str = ""
     reason: str = ""
@@ -71,25 +71,25 @@ def _route(path: str, answer: Callable[..., Awaitable[Json]], model: type[BaseMo
 
 
 def application(live: Live, closing: Callable[[], bool]) -> Starlette:
-    cluster, catalogue = live.cluster, views.Catalogue()
+    cluster, table = live.cluster, views.ToolTable()
 
     async def approval(seen: Seen) -> Json:
         return review.details(await review.find(cluster, seen.name, seen.uid))
 
-    async def decide(it: Decision) -> Json:
+    async def decide(it: DecisionRequest) -> Json:
         return review.details(await review.decide(cluster, it.name, it.uid, it.verdict, it.reason, it.arguments))
 
     async def tools(search: Search) -> Json:
-        tools, policies = await live.mirror(TOOL), await live.mirror(POLICY)
-        leases = await live.mirror(LEASE, labelSelector=TOOLBOX_LABEL)
-        catalogue.pods = [Pod.of(lease) for lease in leases.objects.values()]
-        page = catalogue.page(
+        tools, policies = await live.informer(TOOL), await live.informer(POLICY)
+        leases = await live.informer(LEASE, labelSelector=TOOLBOX_LABEL)
+        table.pods = [Pod.of(lease) for lease in leases.objects.values()]
+        page = table.page(
             tools.objects.values(), policies.objects.values(), search.query, search.troubled, search.start
         )
-        errors = dict.fromkeys(str(mirror.error) for mirror in (tools, policies, leases) if mirror.error)
+        errors = dict.fromkeys(str(informer.error) for informer in (tools, policies, leases) if informer.error)
         return page | {"error": "\n".join(errors), "policiesKnown": not policies.error}
 
-    async def stop(it: Stop) -> Json:
+    async def stop(it: StopRequest) -> Json:
         target = stops.Target(it.kind, "" if it.kind == "all" else it.name)
         if it.lift:
             return {"remaining": (await stops.enable(cluster, target))[1]}
@@ -106,9 +106,9 @@ def application(live: Live, closing: Callable[[], bool]) -> Starlette:
             Mount("/static", StaticFiles(directory=STATIC)),
             Route("/api/events", lambda _: StreamingResponse(live.events(closing), media_type="text/event-stream")),
             _route("approval", approval, Seen),
-            _route("decide", decide, Decision, "POST"),
+            _route("decide", decide, DecisionRequest, "POST"),
             _route("tools", tools, Search),
-            _route("stop", stop, Stop, "POST"),
+            _route("stop", stop, StopRequest, "POST"),
             _route("calls", calls, Search),
         ]
     )

@@ -6,15 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from toolcrib.core import jsontext
-from toolcrib.core.jsontext import Json
 from toolcrib.admin.audit import Entry
 from toolcrib.admin.propagation import lagging, reach, tally
 from toolcrib.admin.stops import BY, REASON
+from toolcrib.core import jsontext
+from toolcrib.core.jsontext import Json
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.base import STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import POLICY, TOOL, labels_of
-from toolcrib.policy.policy import Policy
-from toolcrib.state.compile import face_of
+from toolcrib.state.compile import restrictions_of
 from toolcrib.state.format import policy_record
 from toolcrib.state.heartbeat import Pod
 
@@ -25,7 +25,7 @@ Parts = list[tuple[str, Json]]
 """Resources, each with the name of its kind."""
 
 
-class Catalogue:
+class ToolTable:
     """The Tools section. A row is Propagated only when every pod has the Tool and each policy that selects it."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class Catalogue:
         return {"rows": rows, "start": start, "size": ROWS, "found": len(found), "stops": list(stops.values())}
 
     def _row(self, tool: Json, stops: dict[str, Json], late: dict[Policy, Json]) -> Json:
-        face, status, parts = face_of(tool), tool.get("status", {}), _parts(tool, late)
+        restrictions, status, parts = restrictions_of(tool), tool.get("status", {}), _parts(tool, late)
         selecting = sorted(policy.name for policy in _selecting(tool, self._compiled.values()))
         conditions = _conditions(tool)
         if conditions.get("Propagated", {}).get("reason") != "NotServed" and (delay := self._delay(parts)):
@@ -55,9 +55,9 @@ class Catalogue:
         return {key: status.get(key) for key in ("revision", "implementation", "canary", "rolledBack")} | {
             "pods": self._reach(parts)["pods"] if self.pods else None,
             "resource": tool["metadata"]["name"],
-            "name": status.get("name", face.name),
-            "group": face.group,
-            "enabled": face.enabled,
+            "name": status.get("name", restrictions.name),
+            "group": restrictions.group,
+            "enabled": restrictions.enabled,
             "description": jsontext.clip(tool["spec"].get("description", ""), 200),
             "conditions": conditions,
             "policies": [name for name in selecting if name not in stops],
@@ -91,9 +91,16 @@ def _parts(tool: Json, late: dict[Policy, Json]) -> Parts:
 def _selecting(tool: Json, policies: Collection[Policy]) -> list[Policy]:
     if not policies:
         return []
-    face, status = face_of(tool), tool.get("status", {})
-    faces = face, face.model_copy(update={"name": status.get("name", face.name)})  # An old name may still serve.
-    return [policy for policy in policies if any(policy.selects(each, tool["metadata"]["name"]) for each in faces)]
+    restrictions, status = restrictions_of(tool), tool.get("status", {})
+    all_restrictions = (
+        restrictions,
+        restrictions.model_copy(update={"name": status.get("name", restrictions.name)}),
+    )  # An old name may still serve.
+    return [
+        policy
+        for policy in policies
+        if any(policy.selects(each, tool["metadata"]["name"]) for each in all_restrictions)
+    ]
 
 
 def _conditions(resource: Json) -> dict[str, Json]:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import aiohttp
 from aiohttp.client_reqrep import ConnectionKey
 
-from toolcrib.clients.kubernetes import exec_plugin
-from toolcrib.clients.kubernetes import kubeconfig
+from toolcrib.clients.kubernetes import exec_plugin, kubeconfig
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
 

@@ -34,7 +34,7 @@ def version_of(resource: Json | None) -> int:
     return int(resource["metadata"]["resourceVersion"]) if resource else 0
 
 
-class Mirror:
+class Informer:
     """Events, lists and the answers to one's own writes may arrive in any order: the newest wins."""
 
     def __init__(

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.informer import Mirror
+from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core.background import Background
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import unavailable
@@ -36,14 +36,14 @@ def usable(name: str, secret: Json | None) -> dict[str, str]:
 class _Watch:
     def __init__(self, cluster: Cluster, name: str, background: Background) -> None:
         self.answered = asyncio.Event()
-        self.mirror = Mirror(
+        self.informer = Informer(
             cluster,
             SECRET,
             cluster.namespace,
             lambda _: self.answered.set(),
             fieldSelector=f"metadata.name={name}",
         )
-        self.task = background.start(self.mirror.follow())
+        self.task = background.start(self.informer.follow())
 
 
 class WatchedSecrets:
@@ -68,8 +68,8 @@ class WatchedSecrets:
             if not watch.answered.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(watch.answered.wait(), 5)
-            secret = next(iter(watch.mirror.objects.values()), None)
-            if secret or (watch.answered.is_set() and not watch.mirror.error):
+            secret = next(iter(watch.informer.objects.values()), None)
+            if secret or (watch.answered.is_set() and not watch.informer.error):
                 return usable(name, secret)
-        cause = watch.mirror.error if watch and watch.mirror.error else "it is not loaded"
+        cause = watch.informer.error if watch and watch.informer.error else "it is not loaded"
         raise unavailable("secret", f'The Secret "{name}" cannot be read: {cause}.')

@@ -12,13 +12,13 @@ from typing import Any
 
 from yarl import URL
 
+from toolcrib.clients.http import HttpClient
+from toolcrib.clients.mcp.sessions import Key, Sessions, Slot
+from toolcrib.clients.mcp.wire import CLIENT, STATELESS, WITH_SESSIONS, Answer, Session
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, failed, outcome_unknown, unavailable
-from toolcrib.clients.mcp.sessions import Key, Sessions, Slot
-from toolcrib.clients.mcp.wire import CLIENT, STATELESS, WITH_SESSIONS, Answer, Session
-from toolcrib.clients.http import Outbound
 
 MAX_PAGES = 1000
 _BARREN_PAGES = 20
@@ -32,8 +32,8 @@ _HEADER_MISMATCH = -32020
 class McpClient:
     """Lists and calls the tools of any number of servers. It never repeats a call that may have run."""
 
-    def __init__(self, outbound: Outbound) -> None:
-        self._outbound = outbound
+    def __init__(self, http_client: HttpClient) -> None:
+        self._http_client = http_client
         self._sessions = Sessions()
         self._ids = itertools.count(1)
         self._background = Background()
@@ -155,7 +155,7 @@ class McpClient:
     async def _open(self, url: URL, headers: dict[str, str]) -> Session | str:
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
-                session = Session(self._outbound, url, headers, STATELESS)
+                session = Session(self._http_client, url, headers, STATELESS)
                 with contextlib.suppress(Halt):  # An older server may answer this with anything at all.
                     found = (await self._ask(session, "server/discover", {})).result or {}
                     if type(revisions := found.get("supportedVersions")) is list and STATELESS in revisions:
@@ -168,7 +168,7 @@ class McpClient:
 
     async def _initialize(self, url: URL, headers: dict[str, str]) -> Session | str:
         hello = {"protocolVersion": WITH_SESSIONS[0], "capabilities": {}, "clientInfo": CLIENT}
-        answer = await self._ask(Session(self._outbound, url, headers), "initialize", hello)
+        answer = await self._ask(Session(self._http_client, url, headers), "initialize", hello)
         if answer.result is None:
             return answer.fault("initialize")
         revision, id = answer.result.get("protocolVersion"), answer.response.headers.get("mcp-session-id")
@@ -176,7 +176,7 @@ class McpClient:
             return f"The MCP server speaks none of the revisions {', '.join((STATELESS, *WITH_SESSIONS))}."
         if id and not (id.isascii() and id.isprintable()):
             return "The MCP server's session ID is not printable ASCII."
-        session = Session(self._outbound, url, headers, revision, id)
+        session = Session(self._http_client, url, headers, revision, id)
         await session.tell({"method": "notifications/initialized"})
         return session
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolcrib.core.caller import Caller
 from toolcrib.clients.mcp.wire import Session
+from toolcrib.core.caller import Caller
 
 MAX_SESSIONS = 1024
 

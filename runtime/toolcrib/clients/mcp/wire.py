@@ -13,10 +13,10 @@ import aiohttp
 from pydantic_core import to_json
 from yarl import URL
 
+from toolcrib.clients.http import HttpClient, read_capped
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, outcome_unknown, too_large
-from toolcrib.clients.http import Outbound, read_capped
 
 STATELESS = "2026-07-28"
 WITH_SESSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -79,9 +79,14 @@ class Session:
     """How to address one server. Without a revision, it is good only for `initialize`."""
 
     def __init__(
-        self, outbound: Outbound, url: URL, headers: dict[str, str], revision: str | None = None, id: str | None = None
+        self,
+        http_client: HttpClient,
+        url: URL,
+        headers: dict[str, str],
+        revision: str | None = None,
+        id: str | None = None,
     ) -> None:
-        self._outbound, self._url, self.id = outbound, url, id
+        self._http_client, self._url, self.id = http_client, url, id
         self.stateless = revision == STATELESS
         own = {
             "content-type": "application/json",
@@ -111,7 +116,7 @@ class Session:
                 headers["mcp-name"] = _header_value(params["name"])
         body = to_json({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         position = _Position()
-        async with self._outbound.request("POST", self._url, proceed, headers=headers, data=body) as response:
+        async with self._http_client.request("POST", self._url, proceed, headers=headers, data=body) as response:
             if response.status >= 300:
                 return Answer(response.status, await _complaint(response), b"", response)
             if response.content_type != "text/event-stream":
@@ -133,7 +138,7 @@ class Session:
         attempts = 0
         while attempts < _RESUME_ATTEMPTS and not self.stateless and (last_id := position.last_id):
             await asyncio.sleep(position.retry)
-            request = self._outbound.request("GET", self._url, headers=headers | {"last-event-id": last_id})
+            request = self._http_client.request("GET", self._url, headers=headers | {"last-event-id": last_id})
             async with contextlib.AsyncExitStack() as stack:
                 response = None
                 with contextlib.suppress(Halt):  # It would tell of the GET's fate, and that is not the request's.
@@ -171,11 +176,11 @@ class Session:
     async def tell(self, message: Json) -> None:
         """Sends a notification or a reply."""
         body = to_json({"jsonrpc": "2.0"} | message)
-        async with self._outbound.request("POST", self._url, headers=self._headers, data=body):
+        async with self._http_client.request("POST", self._url, headers=self._headers, data=body):
             pass
 
     async def end(self) -> None:
-        async with self._outbound.request("DELETE", self._url, headers=self._headers):
+        async with self._http_client.request("DELETE", self._url, headers=self._headers):
             pass
 
 

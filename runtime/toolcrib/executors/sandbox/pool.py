@@ -21,9 +21,9 @@ import psutil
 
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import unavailable
-from toolcrib.resources.base import amount
 from toolcrib.executors.sandbox.spawner import Spawner
 from toolcrib.executors.sandbox.worker import Worker
+from toolcrib.resources.base import amount
 
 _TICK_SECONDS = 0.01
 _SETTLE_SECONDS = 0.001

@@ -11,10 +11,10 @@ import aiohttp
 import jwt
 from yarl import URL
 
+from toolcrib.clients.proxies import Proxies
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.clients.proxies import Proxies
 from toolcrib.gateway.auth.identity import OUTAGE_SECONDS, Outage, Refusal
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -19,13 +19,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from toolcrib.core.jsontext import Json
-from toolcrib.gateway.mcp import sessions as mcp_sessions
 from toolcrib.gateway import streams
 from toolcrib.gateway.auth.identity import Identity
+from toolcrib.gateway.mcp import sessions as mcp_sessions
 from toolcrib.gateway.mcp.calls import has_forms, traced
 from toolcrib.gateway.mcp.headers import accepts, normalise
 from toolcrib.gateway.mcp.server import McpServer
-from toolcrib.gateway.request import Visit
+from toolcrib.gateway.request import AuthenticatedRequest
 from toolcrib.toolbox.toolbox import Toolbox
 
 _ENVELOPE = {"jsonrpc", "id", "method", "params"}
@@ -35,11 +35,11 @@ _DIRECT: dict[str, type[BaseModel]] = {"tools/call": CallToolRequestParams, "too
 class McpHttp:
     def __init__(self, box: Toolbox, source: streams.Streams, wait: float) -> None:
         self._box, self._streams = box, source
-        self._server = McpServer(box, source, wait, lambda context: Visit.of(context.request).who)
+        self._server = McpServer(box, source, wait, lambda context: AuthenticatedRequest.of(context.request).who)
         self._stamp = self._server.server_info_stamp
         self.sdk = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
 
-    async def __call__(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, visit: AuthenticatedRequest, scope: Scope, receive: Receive, send: Send) -> None:
         normalise(scope, visit.headers)
         version = visit.headers.get("mcp-protocol-version", DEFAULT_NEGOTIATED_VERSION)
         legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
@@ -84,13 +84,15 @@ class McpHttp:
             return False
         return legacy or method == "tools/list" or not self._server.schema_with_headers(params["name"])
 
-    async def _list(self, visit: Visit, message: Json, version: str, send: Send) -> None:
+    async def _list(self, visit: AuthenticatedRequest, message: Json, version: str, send: Send) -> None:
         """The SDK would check and copy every schema twice, at each request."""
         result = self._server.listing(visit.who)
         result = serialize_server_result("tools/list", version, result | {"tools": []}) | {"tools": result["tools"]}
         await _send_json(self._answer(message, result, version), send)
 
-    async def _call(self, visit: Visit, message: Json, version: str, receive: Receive, send: Send) -> None:
+    async def _call(
+        self, visit: AuthenticatedRequest, message: Json, version: str, receive: Receive, send: Send
+    ) -> None:
         who: Identity = visit.who
         params, question, legacy = message["params"], None, version in HANDSHAKE_PROTOCOL_VERSIONS
         meta = params.get("_meta") or {}

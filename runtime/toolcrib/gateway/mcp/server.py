@@ -43,8 +43,8 @@ class McpServer(Server[Any]):
         tool = catalogue.snapshot.tools.get(catalogue.resolve(name))
         if tool is None:
             return None
-        schema, *others = [version.release.definition.parameters for version in tool.versions]
-        kept = tool.versions[0].exports
+        schema, *others = [version.revision.definition.parameters for version in tool.prepared_revisions]
+        kept = tool.prepared_revisions[0].exports
         if "headers" not in kept:
             kept["headers"] = {"map": x_mcp_header_map(schema)}
         same = kept["headers"]["map"] and all(other == schema for other in others)

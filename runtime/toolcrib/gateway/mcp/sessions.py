@@ -52,7 +52,7 @@ class Question:
     """Turns the answer to one call into an event stream, if the user has to be asked."""
 
     def __init__(self, box: Toolbox, source: streams.Streams, who: Identity, receive: Receive, send: Send) -> None:
-        self._known, self._source, self._who = box.desk.store.known, source, who
+        self._known, self._source, self._who = box.approvals.store.known, source, who
         self._receive, self._send = receive, send
         self.asked = False
 
@@ -88,14 +88,14 @@ async def hand_over(box: Toolbox, who: Identity, reply: Json) -> None:
     answered = {"type": _ANSWERED, "status": "True", "reason": _ANSWERED, "lastTransitionTime": clock.stamp()}
     try:
         while True:
-            approval = await box.desk.owned(request_id.partition(" ")[0], who.caller)
+            approval = await box.approvals.owned(request_id.partition(" ")[0], who.caller)
             if (status := standing(approval))["phase"] != "Pending":
                 return
             # The same call may be asked about on several streams at once.
             answered["message"] = " ".join([*_seals(status)[-15:], _seal(request_id, action)])
             conditions = [*(item for item in status["conditions"] if item["type"] != _ANSWERED), answered]
             with ClusterError.ignoring(409):
-                await box.desk.store.set_status(approval, status | {"conditions": conditions})
+                await box.approvals.store.set_status(approval, status | {"conditions": conditions})
                 return
     except Halt:
         raise Refusal(400, "This reply is to no question that you were asked.") from None

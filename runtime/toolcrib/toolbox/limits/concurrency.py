@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from typing import Any
 
-from toolcrib.toolbox.deadlines import Deadlines
-from toolcrib.toolbox.limits.memory import owner
-from toolcrib.policy.snapshot import Version
 from toolcrib.core.caller import Caller
 from toolcrib.core.result import Halt
+from toolcrib.policy.snapshot import PreparedRevision
+from toolcrib.toolbox.deadlines import Deadlines
+from toolcrib.toolbox.limits.memory import owner
 
 Turn = asyncio.Future[bool]
 """True when the call may run, and False when it has lost its place."""
@@ -56,16 +56,16 @@ class _Line:
                 turn.set_result(True)
 
 
-class Turns:
+class ConcurrencyLimiter:
     """Counted by tool name, so the limit holds across a change of revision."""
 
     def __init__(self) -> None:
         self._lines: dict[str, _Line] = {}
         self.deadlines = Deadlines()
 
-    def take_now(self, name: str, version: Version) -> bool:
+    def take_now(self, name: str, prepared: PreparedRevision) -> bool:
         line = self._lines.get(name) or self._lines.setdefault(name, _Line())
-        line.width = version.limits.concurrency
+        line.width = prepared.limits.concurrency
         if line.waiting:
             line.advance()
         if line.running >= line.width:
@@ -73,22 +73,22 @@ class Turns:
         line.running += 1
         return True
 
-    async def take(self, name: str, version: Version, caller: Caller) -> None:
-        if self.take_now(name, version):
+    async def take(self, name: str, prepared: PreparedRevision, caller: Caller) -> None:
+        if self.take_now(name, prepared):
             return
-        line, whose, full = self._lines[name], owner(caller), f"its queue of {version.limits.queue} is full"
-        if line.waiting >= version.limits.queue and not line.make_room(whose):
+        line, whose, full = self._lines[name], owner(caller), f"its queue of {prepared.limits.queue} is full"
+        if line.waiting >= prepared.limits.queue and not line.make_room(whose):
             raise _busy("queue_full", full)
         turn = line.join(whose)
         try:
-            async with asyncio.timeout(version.timeout):
+            async with asyncio.timeout(prepared.timeout):
                 await turn
         except BaseException as error:
             if turn.done() and not turn.cancelled() and turn.result():  # It came in the same instant: pass it on.
                 self.give_back(name)
             line.leave(whose, turn)
             if isinstance(error, TimeoutError):
-                raise _busy("queue_timeout", f"no turn came within {version.limits.timeout}") from None
+                raise _busy("queue_timeout", f"no turn came within {prepared.limits.timeout}") from None
             raise
         if not turn.result():
             raise _busy("queue_full", f"{full}, and you have more calls in it than others do")

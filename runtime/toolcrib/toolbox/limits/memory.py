@@ -31,7 +31,7 @@ def footprint(text: bytes, copies: int) -> int:
     return _PER_CALL + 2 * len(text) + copies * (characters + values)
 
 
-class Memory:
+class MemoryBudget:
     """One process's budget for its calls. A caller may hold as much of it as is left free.
 
     So one caller gets half of it at most, two get a third each, and however many send too much, there is room for a

@@ -9,31 +9,31 @@ import time
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 
-from toolcrib.clients.redis import Counted, Fleet, Window
+from toolcrib.clients.redis import Counted, RedisStore, Window
+from toolcrib.core import jsontext
+from toolcrib.core.background import Background
+from toolcrib.core.errors import RedisUnavailable
+from toolcrib.core.result import Halt, Result
+from toolcrib.policy.access import sentence
+from toolcrib.policy.policy import BoundRule
+from toolcrib.resources.base import seconds
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.toolbox.execute import execute
-from toolcrib.core import jsontext
-from toolcrib.core.background import Background
-from toolcrib.core.errors import FleetError
-from toolcrib.core.result import Halt, Result
-from toolcrib.resources.base import seconds
-from toolcrib.policy.access import sentence
-from toolcrib.policy.policy import BoundRule
 
 _CHECK_SECONDS = 1.0
 _RESTORED_AT_ONCE = 1000
 
 
-class Rates:
+class RateLimiter:
     """Counts calls against their limits. A call needs room both in this process's own count and in Redis's.
 
     Redis alone would not do: it misses the calls that run while it is away, and a restart may empty it. The process's
     own count keeps it within the limit through both, and is what Redis is brought up to date from.
     """
 
-    def __init__(self, fleet: Fleet | None, namespace: str, background: Background) -> None:
-        self._fleet, self._namespace, self._background = fleet, namespace, background
+    def __init__(self, redis: RedisStore | None, namespace: str, background: Background) -> None:
+        self._redis, self._namespace, self._background = redis, namespace, background
         self._calls: dict[str, deque[Counted]] = {}
         """This process's calls in each window, oldest first."""
         self._sweep_at = 1024
@@ -92,10 +92,10 @@ class Rates:
         ranked = sorted(limits, key=lambda pair: -pair[0].calls)
         windows, rules = zip(*{pair[0].key: pair for pair in ranked}.values(), strict=True)
         waits, id, missed = self._waits(windows), next(self._ids), False
-        if self._fleet and not any(waits):
+        if self._redis and not any(waits):
             try:
-                waits = await self._fleet.take(self._namespace, windows, id)
-            except FleetError:
+                waits = await self._redis.take(self._namespace, windows, id)
+            except RedisUnavailable:
                 missed = True
             if not any(waits):  # Other calls of this process may have taken the room while this one asked.
                 waits = self._waits(windows)
@@ -123,16 +123,16 @@ class Rates:
         if len(self._calls) > self._sweep_at:
             self._calls = {key: calls for key, calls in self._calls.items() if calls[-1].end > now}
             self._sweep_at = 1024 + 2 * len(self._calls)
-        if self._fleet and not self._checking:
-            self._checking = self._background.start(self._check(self._fleet))
+        if self._redis and not self._checking:
+            self._checking = self._background.start(self._check(self._redis))
 
-    async def _check(self, fleet: Fleet) -> None:
+    async def _check(self, redis: RedisStore) -> None:
         """Runs while any call is in a window, since Redis can restart while this process makes no calls at all."""
         while time.monotonic() < self._busy_until:
             try:
-                if not await fleet.remembers(self._namespace):
+                if not await redis.remembers(self._namespace):
                     self._missed = True
-            except FleetError:
+            except RedisUnavailable:
                 self._missed = True
             await self.flush()
             await asyncio.sleep(_CHECK_SECONDS)
@@ -140,13 +140,13 @@ class Rates:
 
     async def flush(self) -> None:
         """If Redis may lack any of this process's calls, sends them all. It counts an id once, however often told."""
-        if not (self._fleet and self._missed) or self._fleet.away:
+        if not (self._redis and self._missed) or self._redis.away:
             return
         self._missed, calls = False, self._in_windows()
         try:
             while batch := list(itertools.islice(calls, _RESTORED_AT_ONCE)):
-                await self._fleet.restore(self._namespace, batch)
-        except FleetError:
+                await self._redis.restore(self._namespace, batch)
+        except RedisUnavailable:
             self._missed = True
 
     def _in_windows(self) -> Iterator[Counted]:

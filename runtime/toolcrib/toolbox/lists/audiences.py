@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Iterable
 
-from toolcrib.policy.snapshot import Policies
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.policy.access import Access
 from toolcrib.policy.policy import BoundRule, Policy
+from toolcrib.policy.snapshot import PolicySet
 
 
 def _bears_on_lists(rule: BoundRule) -> bool:
@@ -17,7 +17,7 @@ def _bears_on_lists(rule: BoundRule) -> bool:
 class Audiences:
     """An audience is a set of such rules, one bit for each. Whether a tool is hidden is always the verdict's word."""
 
-    def __init__(self, policies: Policies) -> None:
+    def __init__(self, policies: PolicySet) -> None:
         self.policies = policies
         rules = [rule for policy in policies.all for rule in policy.rules if _bears_on_lists(rule)]
         self._bits = {rule: 1 << index for index, rule in enumerate(rules)}
@@ -64,5 +64,5 @@ class Audiences:
         key = access, audience & reach, permissions
         shown = self._shown.get(key)
         if shown is None:
-            shown = keep(self._shown, key, not self.policies.verdict(access, caller).bar, 50_000)
+            shown = keep(self._shown, key, not self.policies.verdict(access, caller).denial, 50_000)
         return shown

@@ -2,17 +2,17 @@
 
 import functools
 
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.policy.snapshot import Tool, Version
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.toolbox.lists.providers import FORMATS, MAX_TOOLS, STRICT_FORMATS, Format, entry
+from toolcrib.policy.access import Access
+from toolcrib.policy.snapshot import PreparedRevision, Tool
+from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.lists.audiences import Audiences
 from toolcrib.toolbox.lists.frozen import frozen
+from toolcrib.toolbox.lists.providers import FORMATS, MAX_TOOLS, STRICT_FORMATS, Format, entry
 from toolcrib.toolbox.lists.search import Index
-from toolcrib.policy.access import Access
 
 _ENTRIES_KEPT = 2_000_000
 
@@ -27,23 +27,27 @@ class _Shelf:
         unchanged = before and before.audiences.policies is policies
         self.audiences: Audiences = before.audiences if before and unchanged else Audiences(policies)
         self.varying = [tool for tool in tools if tool.by_caller]
-        self.versions = frozenset(version for tool in tools for version in tool.versions)
+        self.prepared_revisions = frozenset(prepared for tool in tools for prepared in tool.prepared_revisions)
         self._rows = [
-            (version, policies.access(tool), tool)
+            (prepared, policies.access(tool), tool)
             for tool in tools
-            for version in tool.versions
-            if not catalogue.obstacle(version)
+            for prepared in tool.prepared_revisions
+            if not catalogue.obstacle(prepared)
         ]
         alike: dict[Access, Tool] = {access: tool for _, access, tool in self._rows}
         self._needs = {
-            access: frozenset(name for face in tool.faces for name in face.required_permissions)
+            access: frozenset(
+                name for restrictions in tool.all_restrictions for name in restrictions.required_permissions
+            )
             for access, tool in alike.items()
         }
         self.needed = frozenset[str]().union(*self._needs.values())
         self.lists: dict[object, list[Json]] = {}
         self.bound = min(1024, 1 + _ENTRIES_KEPT // (1 + len(tools)))
 
-    def offered(self, caller: Caller, audience: int, held: frozenset[str], permission: str | None) -> list[Version]:
+    def offered(
+        self, caller: Caller, audience: int, held: frozenset[str], permission: str | None
+    ) -> list[PreparedRevision]:
         shows = self.audiences.shows
         shown = {
             access
@@ -51,7 +55,9 @@ class _Shelf:
             if (permission is None or permission in needs) and shows(access, caller, audience, needs and needs & held)
         }
         return [
-            version for version, access, tool in self._rows if access in shown and tool.version_for(caller) is version
+            prepared
+            for prepared, access, tool in self._rows
+            if access in shown and tool.revision_for(caller) is prepared
         ]
 
 
@@ -86,16 +92,18 @@ class Lists:
         if shelf is None or shelf.change is not self._change:
             shelf = self._shelf = _Shelf(self._catalogue, self._change, shelf)
         audience, held = shelf.audiences.of(caller), shelf.needed.intersection(caller.permissions)
-        given = tuple(tool.version_for(caller) for tool in shelf.varying)
+        given = tuple(tool.revision_for(caller) for tool in shelf.varying)
         key = audience, held, given, format, strict, group, permission, query, limit
         entries = shelf.lists.get(key)
         if entries is None:
-            versions = shelf.offered(caller, audience, held, permission)
+            prepared_revisions = shelf.offered(caller, audience, held, permission)
             if group is not None:
-                versions = [version for version in versions if version.release.face.group == group]
+                prepared_revisions = [
+                    prepared for prepared in prepared_revisions if prepared.revision.restrictions.group == group
+                ]
             if query is not None:
-                versions = self._index.ranked(query, shelf.versions, set(versions))
-            entries = keep(shelf.lists, key, _entries(versions[:limit], format, strict), shelf.bound)
+                prepared_revisions = self._index.ranked(query, shelf.prepared_revisions, set(prepared_revisions))
+            entries = keep(shelf.lists, key, _entries(prepared_revisions[:limit], format, strict), shelf.bound)
         return list(map(dict.copy, entries))
 
 
@@ -111,15 +119,15 @@ def _check(format: Format, strict: bool, limit: int | None, **texts: str | None)
             raise ToolcribError(f"{name} must be a string, not {type(text).__name__}")
 
 
-def _entries(versions: list[Version], format: Format, strict: bool) -> list[Json]:
-    if len(versions) > MAX_TOOLS.get(format, len(versions)):
+def _entries(prepared_revisions: list[PreparedRevision], format: Format, strict: bool) -> list[Json]:
+    if len(prepared_revisions) > MAX_TOOLS.get(format, len(prepared_revisions)):
         raise ToolcribError(
-            f"{len(versions)} tools are too many for the {format} format, which takes {MAX_TOOLS[format]}. "
+            f"{len(prepared_revisions)} tools are too many for the {format} format, which takes {MAX_TOOLS[format]}. "
             "Narrow the list with group=, permission=, or query= and limit=, or hide tools with a Deny policy."
         )
     key = f"{format}, strict" if strict else format
-    for version in versions:
-        if key not in version.exports:
-            release = version.release
-            version.exports[key] = dict(frozen(entry(release.face.name, release.definition, format, strict)))
-    return [version.exports[key] for version in versions]
+    for prepared in prepared_revisions:
+        if key not in prepared.exports:
+            revision = prepared.revision
+            prepared.exports[key] = dict(frozen(entry(revision.restrictions.name, revision.definition, format, strict)))
+    return [prepared.exports[key] for prepared in prepared_revisions]

@@ -2,13 +2,12 @@
 
 from typing import Literal, get_args
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, names
 from toolcrib.core.jsontext import Json
-from toolcrib.core import names
-from toolcrib.schemas.plain import PORTABLE_KEY, flat, tidy, types, with_safe_keys
-from toolcrib.schemas.strict import strict as strict_form
 from toolcrib.resources.http import Placement
 from toolcrib.resources.tool import Definition
+from toolcrib.schemas.plain import PORTABLE_KEY, flat, tidy, types, with_safe_keys
+from toolcrib.schemas.strict import strict as strict_form
 from toolcrib.schemas.walk import locate
 
 Format = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock", "mcp"]

@@ -8,8 +8,8 @@ import unicodedata
 import weakref
 from collections.abc import Container
 
-from toolcrib.policy.snapshot import Version
 from toolcrib.core.errors import ToolcribError
+from toolcrib.policy.snapshot import PreparedRevision
 
 MAX_QUERY = 10_000
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no spaces between words.
@@ -26,10 +26,10 @@ def _words(text: str) -> list[str]:
     return words
 
 
-def _columns(version: Version) -> list[str]:
-    release = version.release
-    about = f"{release.face.group or ''} {release.definition.description}"
-    return [" ".join(_words(text)) for text in (release.face.name, about, " ".join(release.argument_names))]
+def _columns(prepared: PreparedRevision) -> list[str]:
+    revision = prepared.revision
+    about = f"{revision.restrictions.group or ''} {revision.definition.description}"
+    return [" ".join(_words(text)) for text in (revision.restrictions.name, about, " ".join(revision.argument_names))]
 
 
 class Index:
@@ -38,11 +38,13 @@ class Index:
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.execute("CREATE VIRTUAL TABLE tools USING fts5(name, about, arguments, tokenize='porter unicode61')")
-        self._rows: dict[int, tuple[str, Version]] = {}
+        self._rows: dict[int, tuple[str, PreparedRevision]] = {}
         self._numbers = itertools.count()
-        self._holds: frozenset[Version] = frozenset()
+        self._holds: frozenset[PreparedRevision] = frozenset()
 
-    def ranked(self, query: str, every: frozenset[Version], among: Container[Version]) -> list[Version]:
+    def ranked(
+        self, query: str, every: frozenset[PreparedRevision], among: Container[PreparedRevision]
+    ) -> list[PreparedRevision]:
         """Those of `among` that have any of the query's words, the best first. `every` is all there is to index."""
         if len(query) > MAX_QUERY:
             raise ToolcribError(f"query is over the limit of {MAX_QUERY:,} characters")
@@ -55,15 +57,15 @@ class Index:
                 self._update(every)
             hits = self._db.execute("SELECT bm25(tools, 5, 1, 0.5), rowid FROM tools WHERE tools MATCH ?", [match])
             found = [(score, *row) for score, number in hits if (row := self._rows[number])[1] in among]
-        return [version for _, _, version in sorted(found)]
+        return [prepared for _, _, prepared in sorted(found)]
 
-    def _update(self, every: frozenset[Version]) -> None:
+    def _update(self, every: frozenset[PreparedRevision]) -> None:
         with self._db:
-            for number in [number for number, (_, version) in self._rows.items() if version not in every]:
+            for number in [number for number, (_, prepared) in self._rows.items() if prepared not in every]:
                 self._db.execute("DELETE FROM tools WHERE rowid = ?", [number])
                 del self._rows[number]
-            for version in every - self._holds:
-                self._rows[number := next(self._numbers)] = version.release.face.name, version
-                row = [number, *_columns(version)]
+            for prepared in every - self._holds:
+                self._rows[number := next(self._numbers)] = prepared.revision.restrictions.name, prepared
+                row = [number, *_columns(prepared)]
                 self._db.execute("INSERT INTO tools(rowid, name, about, arguments) VALUES (?, ?, ?, ?)", row)
         self._holds = every

@@ -7,17 +7,15 @@ import time
 from collections.abc import Iterable
 
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.informer import Change, Mirror
+from toolcrib.clients.kubernetes.informer import Change, Informer
 from toolcrib.clients.kubernetes.secrets import WatchedSecrets
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.policy.snapshot import NOT_LOADED, Policies, Snapshot
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import CONFIG_MAP, labels_of
-from toolcrib.policy.access import Bar
+from toolcrib.policy.access import Denial
 from toolcrib.policy.policy import Policy
-from toolcrib.toolbox.sources.stops import Stops
+from toolcrib.policy.snapshot import NOT_LOADED, PolicySet, Snapshot
+from toolcrib.resources.kinds import CONFIG_MAP, labels_of
 from toolcrib.state.format import (
     POLICIES,
     STATE_LABEL,
@@ -26,6 +24,8 @@ from toolcrib.state.format import (
     decode_policies,
     decode_tool,
 )
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.sources.stops import Stops
 
 log = logging.getLogger("toolcrib")
 
@@ -41,31 +41,31 @@ class ClusterSource:
     async def start(self, background: Background, patience: float) -> None:
         cluster, give_up = self._cluster, asyncio.get_running_loop().time() + patience
         self._stops = Stops(cluster, self._catalogue, background, self._apply_stops)
-        state = Mirror(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)
-        self._mirrors = [self._stops.mirror, state]  # Stops load before any tool does.
-        for mirror in self._mirrors:
+        state = Informer(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)
+        self._informers = [self._stops.informer, state]  # Stops load before any tool does.
+        for informer in self._informers:
             while True:
                 try:
-                    await mirror.load()
+                    await informer.load()
                     break
                 except ClusterError as error:
                     if not error.passing or asyncio.get_running_loop().time() > give_up:
                         raise
                     await asyncio.sleep(0.5)
-            background.start(mirror.follow())
+            background.start(informer.follow())
         await self._stops.lift()
 
     @property
     def position(self) -> int:
-        return self._mirrors[-1].position
+        return self._informers[-1].position
 
     @property
     def stops(self) -> dict[str, int]:
-        stops = self._stops.mirror.objects.values()
+        stops = self._stops.informer.objects.values()
         return {stop["metadata"]["uid"]: stop["metadata"]["generation"] for stop in stops}
 
     def age(self) -> float:
-        return time.monotonic() - min(mirror.contact for mirror in self._mirrors)
+        return time.monotonic() - min(informer.contact for informer in self._informers)
 
     def _apply_stops(self) -> None:
         self._catalogue.swap(dataclasses.replace(self._catalogue.snapshot, policies=self._policies()))
@@ -95,17 +95,19 @@ class ClusterSource:
             self._records = [record for record in records if not record.get("stop")]
             self._stops.note_state([record for record in records if record.get("stop")])
 
-    def _policies(self) -> Policies:
+    def _policies(self) -> PolicySet:
         if self._records is None:
             return NOT_LOADED
         if isinstance(self._records, Unreadable):
             log.error("the policy state cannot be read (%s): every tool is unavailable", self._records.cause)
-            return Policies(bar=Bar("unavailable", "state_unreadable", "is under policies that cannot be read here."))
+            return PolicySet(
+                denial=Denial("unavailable", "state_unreadable", "is under policies that cannot be read here.")
+            )
         compiled = {policy.name: policy for policy in self._catalogue.snapshot.policies.all}
         kept = (old if (old := compiled.get(r["name"])) and old.record == r else Policy(r) for r in self._records)
-        return Policies([*kept, *self._stops.in_force])
+        return PolicySet([*kept, *self._stops.in_force])
 
 
 def _secrets(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
     tools = filter(None, map(snapshot.tools.get, names))
-    return [secret for tool in tools for release in tool.state.releases for secret in release.secrets]
+    return [secret for tool in tools for revision in tool.state.revisions for secret in revision.secrets]

@@ -7,15 +7,15 @@ import time
 from collections.abc import Sequence
 
 from toolcrib.clients.kubernetes.secrets import usable
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.policy.snapshot import Policies
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.snapshot import PolicySet
 from toolcrib.resources import manifests
 from toolcrib.state.compile import server_of
-from toolcrib.toolbox.sources.folder import Folder, compile_files
 from toolcrib.state.format import ToolState, Unreadable
+from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.sources.folder import Folder, compile_files
 
 log = logging.getLogger("toolcrib")
 
@@ -57,7 +57,7 @@ class FileSource:
             self._secrets = folder.secrets
             if folder.servers.keys() - {server_of(manifest.resource) for _, manifest in folder.tools.values()}:
                 log.warning("only the operator discovers a ToolServer's tools: here, each needs a Tool in the files")
-            catalogue.swap(old.changed(states, Policies(policy for policy, _ in folder.policies.values())))
+            catalogue.swap(old.changed(states, PolicySet(policy for policy, _ in folder.policies.values())))
 
     def _stat(self) -> list[tuple[os.PathLike[str], int, int]]:
         return [(file, (stat := file.stat()).st_mtime_ns, stat.st_size) for file in manifests.find(self._paths)]

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.policy import Policy
 from toolcrib.resources import manifests
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.resources.base import API_VERSION, GROUP, SECRET_LABEL, Model
@@ -19,8 +20,7 @@ from toolcrib.resources.metadata import Metadata
 from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
 from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
-from toolcrib.policy.policy import Policy
-from toolcrib.state.compile import check_size, compile_tool, server_of
+from toolcrib.state.compile import check_size, compile_tool, name_taken, server_of
 from toolcrib.state.format import ToolState, policy_record
 
 
@@ -155,11 +155,3 @@ def _add(folder: Folder, manifest: Manifest) -> None:
     else:
         reader.spec.read(envelope.spec, "spec")
     folder.sound.append(manifest)
-
-
-def name_taken(name: str, holder: str, claimant: str) -> SpecError:
-    return SpecError(
-        ("spec", "name"),
-        f'Tools "{holder}" and "{claimant}" both claim the name "{name}". "{holder}" had it first and keeps '
-        "it: give one of them another spec.name",
-    )

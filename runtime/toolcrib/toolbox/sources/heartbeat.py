@@ -11,12 +11,12 @@ import time
 import uuid
 
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.resources.kinds import LEASE, POLICY, TOOL
+from toolcrib.state.heartbeat import HEARTBEAT_SECONDS, REPORT, SILENT_SECONDS, TOOLBOX_LABEL, HeartbeatReport
+from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.sources.cluster import ClusterSource
-from toolcrib.state.heartbeat import HEARTBEAT_SECONDS, REPORT, SILENT_SECONDS, TOOLBOX_LABEL, Report
 
 _NAMES = 400
 _CAUSE_BYTES = 300
@@ -24,8 +24,8 @@ _ALL_CAUSES_BYTES = 32 * 1024
 log = logging.getLogger("toolcrib")
 
 
-class Presence:
-    def __init__(self, cluster: Cluster, source: ClusterSource, catalogue: Catalogue, about: Report) -> None:
+class Heartbeat:
+    def __init__(self, cluster: Cluster, source: ClusterSource, catalogue: Catalogue, about: HeartbeatReport) -> None:
         self._cluster, self._source, self._catalogue = cluster, source, catalogue
         self._about = about.model_copy(update={"version": importlib.metadata.version("toolcrib")})
         self._name = f"toolcrib-toolbox-{uuid.uuid4().hex[:12]}"
@@ -39,12 +39,12 @@ class Presence:
         with contextlib.suppress(ClusterError, TimeoutError):
             await asyncio.wait_for(self._cluster.request("DELETE", LEASE.path(self._cluster.namespace, self._name)), 2)
 
-    def _report(self) -> Report:
+    def _report(self) -> HeartbeatReport:
         snapshot = self._catalogue.snapshot
         unreadable = {f"{TOOL.name}/{name}" for name in snapshot.unreadable}
         unreadable |= {f"{POLICY.name}/{policy.name}" for policy in snapshot.policies.all if policy.spec is None}
         closed = len(unreadable) > _NAMES or (
-            snapshot.policies.bar and snapshot.policies.bar.reason == "state_unreadable"
+            snapshot.policies.denial and snapshot.policies.denial.reason == "state_unreadable"
         )
         unhealthy = sorted((name, cause) for (name, _), cause in self._catalogue.unhealthy.items())[:_NAMES]
         loaded = {
@@ -74,7 +74,7 @@ class Presence:
                 else:
                     await asyncio.sleep(random.uniform(1, 3))
 
-    async def _write(self, report: Report) -> bool:
+    async def _write(self, report: HeartbeatReport) -> bool:
         notes = {REPORT: report.model_dump_json(exclude_defaults=True)}
         holder = jsontext.clip(f"{socket.gethostname()}/{os.getpid()}", 253)
         spec = {"holderIdentity": holder, "leaseDurationSeconds": SILENT_SECONDS}

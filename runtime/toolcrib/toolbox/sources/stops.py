@@ -17,16 +17,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.informer import Change, Mirror
-from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.clients.kubernetes.informer import Change, Informer
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import LEASE, POLICY, SERVER, TOOL
-from toolcrib.policy.policy import Policy
 from toolcrib.state.format import policy_record
 from toolcrib.state.freshness import is_current
+from toolcrib.toolbox.catalogue import Catalogue
 
 log = logging.getLogger("toolcrib")
 _Key = tuple[str, int]
@@ -48,7 +48,7 @@ class Stops:
 
     def __init__(self, cluster: Cluster, catalogue: Catalogue, background: Background, on_change: Callable[[], None]):
         self._cluster, self._catalogue, self._background, self._on_change = cluster, catalogue, background, on_change
-        self.mirror = Mirror(cluster, POLICY, cluster.namespace, self._on_watch, labelSelector=STOP_LABEL)
+        self.informer = Informer(cluster, POLICY, cluster.namespace, self._on_watch, labelSelector=STOP_LABEL)
         self._stops: dict[_Key, _Stop] = {}
         self._lifting: asyncio.Task[None] | None = None
 
@@ -113,7 +113,7 @@ class Stops:
         for key, stop in deleted.items():
             if not current <= stop.policy.exempt:
                 stop.policy = Policy(stop.policy.record, stop.policy.exempt | current)
-            if any(tool.state.is_selected_by(stop.policy) for tool in tools):
+            if any(stop.policy.selects_tool(tool.state) for tool in tools):
                 done = False
             elif not stop.in_state:
                 self._stops.pop(key, None)

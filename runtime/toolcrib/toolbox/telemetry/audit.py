@@ -4,8 +4,8 @@ import asyncio
 import functools
 import logging
 
-from toolcrib.clients.redis import Fleet
-from toolcrib.core.errors import FleetError
+from toolcrib.clients.redis import RedisStore
+from toolcrib.core.errors import RedisUnavailable
 from toolcrib.core.masking import printable
 from toolcrib.toolbox.telemetry import metrics
 from toolcrib.toolbox.telemetry.sink import Sink
@@ -14,9 +14,9 @@ log = logging.getLogger("toolcrib.audit")
 
 
 class Audit:
-    def __init__(self, fleet: Fleet | None, namespace: str) -> None:
+    def __init__(self, redis: RedisStore | None, namespace: str) -> None:
         self._log = Sink("log", lambda batch, _: asyncio.to_thread(_write_log, batch))
-        self._stream = fleet and Sink("redis", functools.partial(_write_stream, fleet, namespace))
+        self._stream = redis and Sink("redis", functools.partial(_write_stream, redis, namespace))
 
     def sinks(self) -> list[Sink]:
         streams = [self._stream] if self._stream else []
@@ -26,11 +26,11 @@ class Audit:
         await asyncio.gather(*(sink.aclose() for sink in (self._log, self._stream) if sink))
 
 
-async def _write_stream(fleet: Fleet, namespace: str, batch: list[bytes], batch_id: str) -> None:
-    added, trimmed = await fleet.add_audit(namespace, batch, batch_id)
+async def _write_stream(redis: RedisStore, namespace: str, batch: list[bytes], batch_id: str) -> None:
+    added, trimmed = await redis.add_audit(namespace, batch, batch_id)
     metrics.TRIMMED.inc(trimmed)
     if not added:
-        raise FleetError("Redis has no room for audit records")
+        raise RedisUnavailable("Redis has no room for audit records")
 
 
 def _write_log(batch: list[bytes]) -> None:

@@ -7,12 +7,12 @@ import time
 from opentelemetry.trace import Span, StatusCode
 from pydantic_core import to_json
 
-from toolcrib.toolbox.call import Call
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, scrub
 from toolcrib.core.result import Result
+from toolcrib.toolbox.call import Call
 
 MAX_ARGUMENTS = 8192
 MAX_RESULT = 1024

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 
 from toolcrib.core.background import Background
-from toolcrib.core.errors import FleetError
+from toolcrib.core.errors import RedisUnavailable
 from toolcrib.toolbox.telemetry import metrics
 
 BACKLOG_BYTES = 32 * 2**20
@@ -51,7 +51,7 @@ class Sink:
     async def _deliver(self, batch: list[bytes], batch_id: str) -> bool:
         try:
             await self._write(batch, batch_id)
-        except FleetError:
+        except RedisUnavailable:
             return False
         except Exception:
             self._drop(len(batch))

@@ -5,8 +5,8 @@ from typing import Any
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.upstreams.openapi.text import parse
 from toolcrib.schemas.walk import locate
+from toolcrib.upstreams.openapi.text import parse
 
 _OPERATION_STEPS = 100_000
 _DOCUMENT_STEPS = 3_000_000

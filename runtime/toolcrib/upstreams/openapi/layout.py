@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from toolcrib.core.jsontext import Json
-from toolcrib.upstreams.openapi.document import Document, Unsupported, member, quoted
-from toolcrib.upstreams.openapi.schemas import KEYWORDS, NOTES, Schemas
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.http import WITH_BODY, is_reserved
+from toolcrib.upstreams.openapi.document import Document, Unsupported, member, quoted
+from toolcrib.upstreams.openapi.schemas import KEYWORDS, NOTES, Schemas
 
 _STYLES = {
     "path": ("simple", "label", "matrix"),

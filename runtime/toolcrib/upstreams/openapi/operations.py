@@ -9,11 +9,11 @@ from urllib.parse import quote, unquote, urljoin
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError, ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.resources.http import Http
+from toolcrib.resources.server import Offer
 from toolcrib.upstreams.openapi.document import Document, Unsupported, member
 from toolcrib.upstreams.openapi.layout import Layout
 from toolcrib.upstreams.openapi.schemas import Schemas
-from toolcrib.resources.http import Http
-from toolcrib.resources.server import Offer
 
 _METHODS = ("get", "put", "post", "delete", "patch", "head", "options", "trace")
 _SERVER = re.compile(r"https?://[^/?#{}@\s]+(/[^?#{}\s]*)?")

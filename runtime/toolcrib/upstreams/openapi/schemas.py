@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.upstreams.openapi.document import Document, Unsupported, member
 from toolcrib.schemas.patterns import describe_pattern
+from toolcrib.upstreams.openapi.document import Document, Unsupported, member
 
 _ONE = {
     *("not", "if", "then", "else", "propertyNames", "contains", "items", "additionalProperties"),
