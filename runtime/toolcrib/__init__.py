@@ -5,15 +5,22 @@ from typing import TYPE_CHECKING
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 
 if TYPE_CHECKING:
+    from toolcrib.policy.decision import Decision
     from toolcrib.toolbox.batches import Batch
     from toolcrib.toolbox.blocking import BlockingToolbox
     from toolcrib.toolbox.toolbox import Toolbox
 
-__all__ = ["Batch", "BlockingToolbox", "Caller", "Result", "Toolbox", "ToolcribError"]
-_LAZY = {"Batch": "toolbox.batches", "BlockingToolbox": "toolbox.blocking", "Toolbox": "toolbox.toolbox"}
+__all__ = ["Batch", "BlockingToolbox", "Caller", "Decision", "Reason", "Result", "Toolbox", "ToolcribError"]
+_LAZY = {
+    "Decision": "policy.decision",
+    "Batch": "toolbox.batches",
+    "BlockingToolbox": "toolbox.blocking",
+    "Toolbox": "toolbox.toolbox",
+}
 
 
 def __getattr__(name: str) -> object:

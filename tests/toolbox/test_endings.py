@@ -51,7 +51,7 @@ async def test_a_stop_that_comes_while_connecting_keeps_the_request_from_being_s
         box = await offline(tool("t", http=http))
         with socket.create_connection(listener.getsockname()):  # Fills the queue, so that the next has to wait.
             call = asyncio.create_task(box.call("t"))
-            await until(lambda: box._turns.running)
+            await until(lambda: box._path.concurrency.running)
             publish(box, tool("t", http=http, enabled=False))
             (await loop.sock_accept(listener))[0].close()
         assert (await call).reason == "disabled"

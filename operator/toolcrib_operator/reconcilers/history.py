@@ -32,7 +32,7 @@ class History:
                     await self._cluster.create(REVISION, history.encode(tool, revision), self._namespace)
         entry = listed.pop(revision.hash, {"revision": revision.hash})
         entries = [entry | ({} if state.canary else {"wasStable": True}), *listed.values()]
-        served = [each.revision for each in state.revisions]
+        served = [each.hash for each in state.revisions]
         for old in [entry for entry in entries if entry["revision"] not in served][history.KEPT - len(served) :]:
             with ClusterError.ignoring(404):
                 path = REVISION.path(self._namespace, history.revision_name(tool, old["revision"]))

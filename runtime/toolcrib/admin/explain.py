@@ -5,12 +5,12 @@ from typing import Any
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Halt
+from toolcrib.core.reasons import Reason
 from toolcrib.executors.base import Job
 from toolcrib.policy.access import Verdict
+from toolcrib.policy.decision import Decision
 from toolcrib.policy.policy import BoundRule, Policy
 from toolcrib.state.format import Revision
-from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.catalogue import Catalogue
 
 
@@ -44,7 +44,7 @@ def overview(catalogue: Catalogue, caller: Caller) -> list[Json]:
         shown = prepared or tool.prepared_revisions[0]
         about = {"name": name, "group": shown.revision.restrictions.group, "type": shown.implementation}
         rows.append(
-            about | {"revision": shown.revision, "listed": bool(prepared and not verdict.denial)} | _access(verdict)
+            about | {"revision": shown.hash, "listed": bool(prepared and not verdict.denial)} | _access(verdict)
         )
     return rows
 
@@ -52,49 +52,39 @@ def overview(catalogue: Catalogue, caller: Caller) -> list[Json]:
 def _access(verdict: Verdict) -> Json:
     if verdict.denial:
         return {"access": verdict.denial.status, "rule": verdict.denial.rule}
-    if verdict.need:
-        return {"access": "needs approval", "rule": verdict.need.rule}
+    if verdict.requirement:
+        return {"access": "needs approval", "rule": verdict.requirement.rule}
     deciding = [rule.id for rule in verdict.open if rule.enforced and rule.action != "RateLimit"]
     return {"access": "depends on the call" if deciding else "allowed", "rule": ", ".join(deciding) or None}
 
 
-async def explain(call: Call) -> Json:
-    try:
-        await call.admit()
-    except Halt as halt:
-        status, reason, text = halt.result.status, halt.result.reason, halt.result.text
-        decision = {"decision": status, "reason": reason, "text": text}
-    else:
-        decision = {"decision": "allowed", "reason": "ok", "text": "Nothing stops this call."}
-        if need := call.verdict.need:
-            who = "the caller's confirmation" if need.by == "Caller" else f"{need.people} approver(s)"
-            decision = {"decision": "pending", "reason": "approval", "text": f"It needs {who}. {' '.join(need.why)}"}
-    policies = call.catalogue.snapshot.policies.access(call.tool).policies if call.tool else []
+def explain(decision: Decision) -> Json:
+    policies = decision.snapshot.policies.access(decision.tool).policies if decision.tool else []
     rules = [
         {"rule": rule.id, "action": rule.action, "when": rule.spec.opa.url if rule.spec.opa else rule.spec.when}
-        | {"outcome": _outcome(call, policy, rule) + ("" if rule.enforced else " (DryRun)")}
+        | {"outcome": _outcome(decision, policy, rule) + ("" if rule.enforced else " (DryRun)")}
         for policy in policies
         for rule in policy.rules
     ]
-    about = {
-        "revision": call.prepared and call.prepared.revision,
-        "arguments": call.shown and jsontext.parse(call.shown),
+    return {
+        "decision": "allowed" if decision.status == "ok" else decision.status,
+        "reason": str(Reason.APPROVAL if decision.status == "pending" else decision.reason),
+        "text": decision.text,
+        "rule": decision.rule,
+        "rules": rules,
+        "revision": decision.prepared and decision.prepared.hash,
+        "arguments": decision.shown and jsontext.parse(decision.shown),
     }
-    return decision | {"rule": call.rule, "rules": rules} | about
 
 
-def _outcome(call: Call, policy: Policy, rule: BoundRule) -> str:
-    if rule not in policy.rules_for(call.caller):
+def _outcome(decision: Decision, policy: Policy, rule: BoundRule) -> str:
+    if rule not in policy.rules_for(decision.request.caller):
         return "not for this caller"
-    outcome = call.verdict.outcomes.get(rule)
+    outcome, tool = decision.verdict.outcomes.get(rule), decision.tool
     if isinstance(outcome, str):
         return f"fails closed: {outcome}"
     if outcome:
         return "applies"
-    if (
-        rule.action == "Grant"
-        and call.tool
-        and not any(restrictions.required_permissions for restrictions in call.tool.all_restrictions)
-    ):
+    if rule.action == "Grant" and tool and not any(each.required_permissions for each in tool.all_restrictions):
         return "not needed"
-    return "does not hold" if outcome is False or call.shown else "not reached"
+    return "does not hold" if outcome is False or decision.shown else "not reached"

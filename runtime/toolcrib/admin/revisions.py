@@ -7,7 +7,6 @@ from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources import yamltext
-from toolcrib.resources.base import seconds
 from toolcrib.resources.kinds import REVISION, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL
 from toolcrib.resources.tool import ApprovalSettings
@@ -34,12 +33,14 @@ _TRACKING = (
 
 
 class HistoryEntry(NamedTuple):
+    """One of a Tool's kept revisions: its hash, its part in the Tool's life, and what it held."""
+
     revision: str
     role: str
     was_stable: bool
     created: str
     content: Json
-    revision: Revision
+    served: Revision
 
 
 async def revisions(cluster: Cluster, tool: Json) -> list[HistoryEntry]:
@@ -88,12 +89,12 @@ def diff(old: HistoryEntry, name: str, new: Json) -> str:
 def restored(tool: Json, target: HistoryEntry, known: list[HistoryEntry]) -> Json:
     """The Tool with the target's content, for everyone at once, and with no restriction lifted that either had."""
     spec = {key: value for key, value in tool["spec"].items() if key not in history.written(tool)} | target.content
-    stable = next((each.revision.restrictions for each in known if each.role == "stable"), restrictions_of(tool))
-    all_restrictions = restrictions_of(tool), stable, target.revision.restrictions
-    strictest = _strictest([restrictions.approval for restrictions in all_restrictions if restrictions.approval])
-    health = target.revision.restrictions.health_check
+    stable = next((each.served.restrictions for each in known if each.role == "stable"), restrictions_of(tool))
+    all_restrictions = restrictions_of(tool), stable, target.served.restrictions
+    asks = [restrictions.approval for restrictions in all_restrictions if restrictions.approval]
+    health = target.served.restrictions.health_check
     terms = {
-        "approval": strictest and strictest.wire(),
+        "approval": ApprovalSettings.strictest(asks).wire() if asks else None,
         "requiredPermissions": sorted(
             {name for restrictions in all_restrictions for name in restrictions.required_permissions}
         )
@@ -104,7 +105,7 @@ def restored(tool: Json, target: HistoryEntry, known: list[HistoryEntry]) -> Jso
         or None,
         "sensitive": sorted(
             {name for restrictions in all_restrictions for name in restrictions.sensitive}
-            & target.revision.argument_names
+            & target.served.argument_names
         )
         or None,
         "healthCheck": health and health.wire(),
@@ -114,17 +115,9 @@ def restored(tool: Json, target: HistoryEntry, known: list[HistoryEntry]) -> Jso
     spec = {key: value for key, value in (spec | terms).items() if value is not None}
     spec = _for_everyone(spec) if "rollout" in spec and target.role != "stable" else spec
     changed = tool | {"metadata": tool["metadata"] | {"labels": labels_of(tool) | stable.labels}, "spec": spec}
-    if problem := compile_tool(changed, endpoint=target.revision.endpoint).problem:
+    if problem := compile_tool(changed, endpoint=target.served.endpoint).problem:
         raise ToolcribError(f"revision {target.revision} cannot be restored: {problem}")
     return changed
-
-
-def _strictest(asks: list[ApprovalSettings]) -> ApprovalSettings | None:
-    """The most people that any of them needs, within the least time that any allows."""
-    if not asks:
-        return None
-    most = max(asks, key=lambda ask: (ask.by == "Approver", ask.count))
-    return most.model_copy(update={"expires_after": min((ask.expires_after for ask in asks), key=seconds)})
 
 
 def promoted(tool: Json) -> Json:

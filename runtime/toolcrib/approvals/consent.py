@@ -1,16 +1,33 @@
 """Which arguments an approval lets run, if any, under the policy now in force."""
 
 import hmac
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import Ballot, ballots
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, masked
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied
 from toolcrib.policy.access import ApprovalRequirement
+from toolcrib.policy.decision import Decision, Request
 from toolcrib.schemas.arguments import read
-from toolcrib.toolbox.call import Call
+
+Judge = Callable[[Request], Awaitable[Decision]]
+
+
+class Consent(NamedTuple):
+    """The decision on the arguments that have the most support, and who gave it."""
+
+    decision: Decision
+    approvers: Sequence[str] = ()
+    edited: bool = False
+    lacking: ApprovalRequirement | None = None
+    """The approval that the call still waits for."""
 
 
 async def as_stored(store: Store, arguments: Json, sensitive: frozenset[str]) -> Json:
@@ -22,61 +39,55 @@ async def as_stored(store: Store, arguments: Json, sensitive: frozenset[str]) ->
     return fields
 
 
-async def bind(store: Store, call: Call, spec: Json) -> None:
-    """Takes the sensitive values from the arguments that were sent again, if those are the ones that were asked for."""
+async def withheld_values(store: Store, spec: Json, arguments: Json) -> Json:
+    """The sensitive values among arguments that were sent again, if those are the ones that were asked for."""
     sensitive = frozenset(spec.get("sensitive", ()))
-    call.sensitive |= sensitive
-    stored = jsontext.parse(spec["arguments"])
-    if call.sent is None and not sensitive & stored.keys():
-        call.withheld = {}
-        return
-    arguments = call.normalise({name: stored[name] for name in stored.keys() - sensitive} | read(call.sent))
-    same = jsontext.canonical(masked(arguments, sensitive)) == jsontext.canonical(stored)
+    same = jsontext.canonical(masked(arguments, sensitive)) == jsontext.canonical(jsontext.parse(spec["arguments"]))
     if not same or (await as_stored(store, arguments, sensitive)).get("digest") != spec.get("digest"):
+        cause = "These are not the arguments that approval was asked for."
         again = f" Send the same {', '.join(sorted(sensitive))} again, in `arguments`." if sensitive else ""
-        raise Halt("invalid", "arguments_differ", f"These are not the arguments that approval was asked for.{again}")
-    call.withheld = {name: arguments[name] for name in sensitive & arguments.keys()}
+        raise Halt("invalid", Reason.ARGUMENTS_DIFFER, cause, advice=again)
+    return {name: arguments[name] for name in sensitive & arguments.keys()}
 
 
-async def unmet(call: Call, approval: Json, *, confirmed: bool) -> ApprovalRequirement | None:
-    """What the call still lacks. With None, it holds the arguments that may run."""
+async def weigh(approval: Json, request: Request, withheld: Json, judge: Judge, *, confirmed: bool) -> Consent:
+    """Judges the call as it was made, and each edit. An edit needs what the call needed, and what it needs itself."""
     every = ballots(approval)
-    original = next(ballot for ballot in every if not ballot.edited)
-    need = lacking = await _admit(call, original)
-    # An edit needs what the call needed, and whatever its own arguments need.
-    for edit in (ballot for ballot in every if ballot.edited and _enough(ballot, need)):
-        lacking = await _admit(call, edit)
-        if _enough(edit, lacking):
-            return None
-    if call.edited:
-        await _admit(call, original)
-    if need and need.by == "Caller" and confirmed:
-        call.approvers = [f"caller:{call.caller.user or ''}"]
-        return None
-    if _enough(original, need):
-        return None
-    call.approvers = every[0].approvers
-    return lacking
+    as_made = next(ballot for ballot in every if not ballot.edited)
+    original = await judge(replace(request, arguments=jsontext.parse(as_made.arguments) | withheld))
+    if original.refusal:
+        return Consent(
+            _final(original, "The arguments no longer fit the tool, so the call did not run."), as_made.approvers
+        )
+    needed = lacking = original.requirement
+    for ballot in (ballot for ballot in every if ballot.edited and _enough(ballot, needed)):
+        edit = await _judge_edit(ballot, original, withheld, judge)
+        if edit.refusal or _enough(ballot, lacking := edit.requirement):
+            return Consent(_final(edit, "An approver edited the call, and it did not run."), ballot.approvers, True)
+    if needed and needed.by == "Caller" and confirmed:
+        return Consent(original, [f"caller:{request.caller.user or ''}"])
+    if _enough(as_made, needed):
+        return Consent(original, as_made.approvers)
+    return Consent(original, every[0].approvers, lacking=lacking)
 
 
-def _enough(ballot: Ballot, need: ApprovalRequirement | None) -> bool:
-    return need is None or len(ballot.approvers) >= need.people
+def _enough(ballot: Ballot, needed: ApprovalRequirement | None) -> bool:
+    return needed is None or len(ballot.approvers) >= needed.people
 
 
-async def _admit(call: Call, ballot: Ballot) -> ApprovalRequirement | None:
-    assert call.withheld is not None
-    call.approvers, call.edited = ballot.approvers, ballot.edited
+async def _judge_edit(ballot: Ballot, original: Decision, withheld: Json, judge: Judge) -> Decision:
     try:
         arguments = read(ballot.arguments)
-        touched = (
-            name for name in call.sensitive & arguments.keys() if name not in call.withheld or arguments[name] != MASK
-        )
-        if ballot.edited and any(touched):
-            raise denied("invalid_edit", "An approver tried to edit a sensitive argument, so the call did not run.")
-        call.sent = arguments | call.withheld
-        await call.admit()
     except Halt as halt:
-        if halt.result.status != "invalid":
-            raise
-        raise denied("invalid_edit", f"An approver edited the call, and it did not run. {halt.cause}") from None
-    return call.verdict.need
+        return replace(original, refusal=halt.copy())
+    if any(name not in withheld or arguments[name] != MASK for name in original.sensitive & arguments.keys()):
+        cause = "An approver tried to edit a sensitive argument, so the call did not run."
+        return replace(original, refusal=denied(Reason.INVALID_EDIT, cause))
+    return await judge(replace(original.request, arguments=arguments | withheld, sensitive=original.sensitive))
+
+
+def _final(decision: Decision, lead: str) -> Decision:
+    """The model cannot fix arguments that an approval holds, so invalid ones end the call."""
+    if decision.refusal and decision.refusal.status == "invalid":
+        return replace(decision, refusal=denied(Reason.INVALID_EDIT, f"{lead} {decision.refusal.cause}"))
+    return decision

@@ -1,211 +1,202 @@
-"""The part of the call path for calls that need approval: ask, wait, claim, run once."""
+"""One call's way through its approval: ask, review, claim, and record the outcome."""
 
 import asyncio
-import contextlib
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Self
 
-from pydantic_core import to_json
+from msgspec.structs import replace
 
 from toolcrib.approvals import consent
+from toolcrib.approvals.consent import Judge
 from toolcrib.approvals.service import ApprovalService, gone, warning
-from toolcrib.approvals.stop_memory import StopMemory
 from toolcrib.approvals.tally import RESTORED, moved, standing, unbound
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
-from toolcrib.core.masking import masked
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, denied, outcome_unknown
 from toolcrib.policy.access import ApprovalRequirement
+from toolcrib.policy.decision import Decision, Request
 from toolcrib.resources.approval import OPEN, Phase
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
-from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
-from toolcrib.toolbox.limits.rates import RateLimiter
+from toolcrib.schemas.arguments import read
 
 _GRACE_SECONDS = 10
 
 
-class _Revoked(Halt):
-    """Ends a call whose approval was revoked. The cause becomes the approval's message."""
+class ApprovalFlow:
+    """Ties a call to its approval. `review` is how such a call is judged, the first time and every time after."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__("denied", "approval_cancelled", cause, advice=". The call did not run. Do not retry it.")
+    def __init__(self, service: ApprovalService, judge: Judge, name: str, request: Request, confirmed: bool = False):
+        self.name = name
+        self.approvers: Sequence[str] = ()
+        self.edited = False
+        self.lacking: ApprovalRequirement | None = None
+        self._service, self._store, self._judge = service, service.store, judge
+        self._request, self._confirmed = request, confirmed
+        self._withheld: Json | None = None
+        """The sensitive values, which the approval does not hold."""
+        self._approval: Json = {}
+        """The approval as it was last reviewed."""
+        self._claimed = False
 
+    @classmethod
+    async def ask(
+        cls, service: ApprovalService, judge: Judge, decision: Decision, charge: Callable[[], Awaitable[None]]
+    ) -> Self:
+        """Finds the call's approval, or makes one. `charge` is awaited only for a new one."""
+        request, tool, arguments = decision.request, decision.tool, decision.arguments
+        assert tool and decision.prepared and decision.requirement and arguments is not None
+        asked = {"tool": tool.state.resource, "name": request.name, "revision": decision.prepared.hash}
+        asked |= await consent.as_stored(service.store, arguments, decision.sensitive)
+        name = await service.open(asked, tool.state.uid, request.caller, decision.requirement, charge)
+        flow = cls(service, judge, name, replace(request, sensitive=decision.sensitive))
+        flow._withheld = {name: arguments[name] for name in decision.sensitive & arguments.keys()}
+        return flow
 
-class PausedCalls:
-    def __init__(
-        self,
-        approvals: ApprovalService,
-        turns: ConcurrencyLimiter,
-        rates: RateLimiter,
-        memory: MemoryBudget,
-        catalogue: Catalogue,
-    ) -> None:
-        self._rates, self._memory = rates, memory
-        self._approvals, self._store, self._turns = approvals, approvals.store, turns
-        self._revocations = StopMemory(approvals, catalogue)
+    async def review(self) -> Decision:
+        """Judges the call on the approval as it stands. Raises Halt if the approval has ended."""
+        if self._claimed:
+            return await self._weigh()
+        while True:
+            try:
+                return await self._review()
+            except ClusterError as error:
+                await self._look_again(error)
 
-    async def request(self, call: Call, wait: float, charge: Callable[[], Awaitable[None]]) -> Result:
-        assert call.tool and call.version and call.verdict.need
-        asked = {"tool": call.tool.state.resource, "name": call.name, "revision": call.version.revision}
-        asked |= await consent.as_stored(self._store, call.arguments, call.sensitive)
-        call.withheld = {name: call.arguments[name] for name in call.sensitive & call.arguments.keys()}
-        call.approval = await self._approvals.open(asked, call.tool.state.uid, call.caller, call.verdict.need, charge)
-        return await self._follow(call, wait)
+    async def _look_again(self, error: ClusterError) -> None:
+        """A write that conflicts was overtaken by a decision, or by another replica."""
+        if error.code not in (404, 409):
+            raise error
+        await self._service.owned(self.name, self._request.caller)
 
-    async def resume(self, call: Call, name: str, wait: float, confirmed: bool | None = None) -> Result:
-        spec = (await self._approvals.owned(name, call.caller))["spec"]
-        call.approval, call.name = name, spec["name"]
-        tool = call.catalogue.snapshot.tools.get(call.name)
-        call.shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
-        if confirmed is False:
-            await self._approvals.close(name, "Denied", "The user declined it", collected=True)
-        self._memory.hold(call, call.caller, footprint(spec["arguments"].encode(), copies=3))
-        return await self._follow(call, wait, confirmed=confirmed is True)
-
-    async def _follow(self, call: Call, wait: float, *, confirmed: bool = False) -> Result:
-        assert call.approval
-        loop, changed = asyncio.get_running_loop(), asyncio.Event()
-        give_up = loop.time() + wait
-        with self._store.known.listening(call.approval, changed), call.catalogue.listening(changed):
-            while True:
-                changed.clear()
-                try:
-                    result = await self._advance(call, confirmed)
-                except ClusterError as error:
-                    # On a conflict, a decision or another replica got there first: look again.
-                    if error.code not in (404, 409):
-                        raise
-                    await self._approvals.owned(call.approval, call.caller)
-                    continue
-                if result.status != "pending" or loop.time() >= give_up:
-                    return result
-                with contextlib.suppress(TimeoutError):
-                    left = min(give_up - loop.time(), clock.seconds_until(result.value["expiresAt"]))
-                    await asyncio.wait_for(changed.wait(), left)
-
-    async def _advance(self, call: Call, confirmed: bool) -> Result:
-        approval, unmet = await self._judge(call, confirmed)
-        if unmet:
-            return await self._pending(call, approval, unmet)
-        assert call.version
-        await self._store.recall_stops(approval)
-        self._rates.waive(call)
-        await self._turns.take(call.name, call.version, call.caller)
-        try:
-            await self._store.check_guard(approval)
-            approval, unmet = await self._judge(call, confirmed)  # Time has passed.
-            if unmet:
-                return await self._pending(call, approval, unmet)
-            return await self._claim_and_run(call, approval, confirmed)
-        finally:
-            self._turns.give_back(call.name, call.straggler)
-
-    async def _judge(self, call: Call, confirmed: bool) -> tuple[Json, ApprovalRequirement | None]:
-        """The approval, and what it still lacks under the policy now in force. Raises Halt if it has ended."""
-        approval = self._store.known.by_name.get(call.approval or "")
-        if approval is None:
+    async def _review(self) -> Decision:
+        if (approval := self._service.cached(self.name)) is None:
             raise gone()
-        status = standing(approval)
+        self._approval, spec, status = approval, approval["spec"], standing(approval)
         if status["phase"] in OPEN and unbound(approval):  # No caller is given a name before its approval is bound.
             status = moved(approval, "Unknown", RESTORED)
         if status["phase"] not in OPEN:
-            status |= {"collected": True} if status["phase"] == "Denied" else {}
-            if status != approval.get("status"):
-                await self._store.set_status(approval, status)
-            if status["phase"] == "Cancelled":
-                _check_not_denied(call, approval)
-            raise _ended(status)
-        call.pinned = approval["spec"]["tool"], approval["spec"]["revision"]
-        try:
-            if call.withheld is None:
-                await consent.bind(self._store, call, approval["spec"])
-            return approval, await self._unmet(call, approval, confirmed)
-        except Halt as halt:
-            if halt.result.status == "denied":  # The model is told that it is over, so it must be.
-                await self._store.set_status(approval, moved(approval, "Cancelled", _void(halt)))
-            raise
+            return await self._ended(status)
+        sensitive = self._request.sensitive | frozenset(spec.get("sensitive", ()))
+        self._request = replace(self._request, sensitive=sensitive, pinned=(spec["tool"], spec["revision"]))
+        decision = await self._weigh()
+        if decision.refusal and decision.refusal.status == "denied":  # The model is told it is over, so it must be.
+            await self._store.set_status(approval, moved(approval, "Cancelled", _void(decision.refusal)))
+        elif self.lacking and self.lacking.people != approval.get("status", {}).get("required", spec["count"]):
+            required = approval.get("status", {}) | {"required": self.lacking.people}
+            await self._store.set_status(approval, standing(approval | {"status": required}))
+        return decision
 
-    async def _unmet(self, call: Call, approval: Json, confirmed: bool) -> ApprovalRequirement | None:
-        need = await consent.unmet(call, approval, confirmed=confirmed)
-        if cause := self._revocations.cause(approval, call.caller):
-            raise _Revoked(cause)
-        return need
+    async def _weigh(self) -> Decision:
+        spec, sent = self._approval["spec"], self._request.arguments
+        if self._withheld is None:
+            stored = jsontext.parse(spec["arguments"])
+            public = {name: value for name, value in stored.items() if name not in spec.get("sensitive", ())}
+            if sent is None and public == stored:
+                self._withheld = {}
+            elif (resent := await self._judge(replace(self._request, arguments=public | read(sent)))).arguments is None:
+                return resent
+            else:
+                self._withheld = await consent.withheld_values(self._store, spec, resent.arguments)
+        weighed = await consent.weigh(
+            self._approval, self._request, self._withheld, self._judge, confirmed=self._confirmed
+        )
+        decision, self.approvers, self.edited, self.lacking = weighed
+        self._request = replace(self._request, sensitive=decision.sensitive)
+        if not decision.refusal and (cause := self._service.stops.cause(self._approval, self._request.caller)):
+            revoked = Halt(
+                "denied", Reason.APPROVAL_CANCELLED, cause, advice=". The call did not run. Do not retry it."
+            )
+            return replace(decision, refusal=revoked)
+        return decision
 
-    async def _pending(self, call: Call, approval: Json, need: ApprovalRequirement) -> Result:
-        spec, status = approval["spec"], approval.get("status", {})
-        if need.people != status.get("required", spec["count"]):
-            await self._store.set_status(approval, standing(approval | {"status": status | {"required": need.people}}))
-        asks_caller = need.by == "Caller"
-        who = "the user's confirmation" if asks_caller else f"approval ({len(call.approvers)} of {need.people} so far)"
-        why = " ".join((warning(spec["earlierAttempt"]), *need.why) if "earlierAttempt" in spec else need.why)
+    async def _ended(self, status: Json) -> Decision:
+        status |= {"collected": True} if status["phase"] == "Denied" else {}
+        if status != self._approval.get("status"):
+            await self._store.set_status(self._approval, status)
+        if status["phase"] == "Cancelled":  # While the stop that cancelled it stands, the stop's words say more.
+            decision = await self._judge(replace(self._request, arguments=self._approval["spec"]["arguments"]))
+            if decision.status == "denied" and decision.arguments is None:
+                return decision
+        raise _ending(status)
+
+    def pending(self) -> Result:
+        """The result of a call that still lacks approval."""
+        spec, needed = self._approval["spec"], self.lacking
+        assert needed
+        count = f"approval ({len(self.approvers)} of {needed.people} so far)"
+        who = "the user's confirmation" if needed.by == "Caller" else count
+        why = " ".join((warning(spec["earlierAttempt"]), *needed.why) if "earlierAttempt" in spec else needed.why)
         text = (
-            f'"{call.name}" has not run: it is waiting for {who}, as {call.approval}. {why} '
+            f'"{self._request.name}" has not run: it is waiting for {who}, as {self.name}. {why} '
             "Tell the user. Do not retry with other arguments or work around it; once it is decided, the same "
             "call gets the outcome."
         )
-        about = {"tool": call.name, "arguments": jsontext.parse(spec["arguments"]), "why": why}
-        reason = "confirmation" if asks_caller else "approval"
-        return Result("pending", reason, text, about | {"expiresAt": spec["expiresAt"]})
+        about = {"tool": self._request.name, "arguments": jsontext.parse(spec["arguments"]), "why": why}
+        return Result("pending", needed.reason, text, about | {"expiresAt": spec["expiresAt"]})
 
-    async def _claim_and_run(self, call: Call, approval: Json, confirmed: bool) -> Result:
-        assert call.version
-        deadline = clock.stamp(call.version.timeout + _GRACE_SECONDS)
-        claimed = await self._approvals.claim(approval, approvers=list(call.approvers), runDeadline=deadline)
+    @property
+    def seconds_left(self) -> float:
+        return clock.seconds_until(self._approval["spec"]["expiresAt"])
+
+    async def verify(self) -> None:
+        """Checks that decisions on the approval can be trusted, and looks for stops that this process missed."""
+        await self._store.recall_stops(self._approval)
+        await self._store.check_guard(self._approval)
+
+    async def claim(self, timeout: float) -> bool:
+        """Takes the approval's one use. False if it has changed since the last review, which must then be repeated."""
+        deadline = clock.stamp(timeout + _GRACE_SECONDS)
         try:
-            if await self._approvals.was_used(claimed):
-                raise _ended({"phase": "Unknown", "message": RESTORED})
-            # The claim took a round trip to the API server, in which the tool may have been stopped.
-            if call.stale and await self._unmet(call, approval, confirmed):
-                raise denied("policy", "The policy changed just before the call could start.")
-            result = await self._rates.execute(call, self._turns.deadlines)
+            self._approval = await self._service.claim(
+                self._approval, approvers=list(self.approvers), runDeadline=deadline
+            )
+        except ClusterError as error:
+            await self._look_again(error)
+        else:
+            self._claimed = True
+        return self._claimed
+
+    async def record(self, run: Callable[[], Awaitable[Result | None]], started: Callable[[], bool]) -> Result:
+        """Runs a claimed call, and records how it ended. `run` gives None if the call lacks approval after all."""
+        phase: Phase
+        try:
+            if await self._service.was_used(self._approval):
+                raise _ending({"phase": "Unknown", "message": RESTORED})
+            if (result := await run()) is None:
+                raise denied(Reason.POLICY, "The policy changed just before the call could start.")
         except Halt as halt:
-            lost = halt.result.reason == "outcome_unknown"
-            await self._approvals.finish(claimed, "Unknown" if lost else "Cancelled", RESTORED if lost else _void(halt))
+            phase, message = (
+                ("Unknown", RESTORED) if halt.reason == Reason.OUTCOME_UNKNOWN else ("Cancelled", _void(halt))
+            )
+            await self._service.finish(self._approval, phase, message)
             raise
         except asyncio.CancelledError:
-            if call.started:
-                await self._approvals.finish(claimed, "Unknown", "The agent gave up on the call while it was running")
-            else:
-                await self._approvals.finish(claimed, "Cancelled", "The agent gave up on the call before it started")
+            phase, when = ("Unknown", "while it was running") if started() else ("Cancelled", "before it started")
+            await self._service.finish(self._approval, phase, f"The agent gave up on the call {when}")
             raise
-        phase = _phase_after(call, result)
-        await self._approvals.finish(claimed, phase, f"The result was {result.status} ({result.reason})")
-        if call.edited and call.shown:
-            note = f"An approver changed the arguments to {call.shown.decode()}."
-            result.text = f"{note}\n{result.text}"
-            result.content = result.content and [{"type": "text", "text": note}, *result.content]
+        phase = _phase_after(result, started())
+        await self._service.finish(self._approval, phase, f"The result was {result.status} ({result.reason})")
         return result
 
 
-def _phase_after(call: Call, result: Result) -> Phase:
+def _phase_after(result: Result, started: bool) -> Phase:
     if result.status == "ok":
         return "Succeeded"
-    if result.reason == "outcome_unknown":
+    if result.reason == Reason.OUTCOME_UNKNOWN:
         return "Unknown"
-    if not call.started or result.status not in ("error", "timeout"):
+    if not started or result.status not in ("error", "timeout"):
         return "Cancelled"
     return "Unknown" if result.status == "timeout" else "Failed"
 
 
-def _check_not_denied(call: Call, approval: Json) -> None:
-    """While the stop that cancelled an approval still stands, its own words tell the model more."""
-    try:
-        call.normalise(approval["spec"]["arguments"])
-    except Halt as halt:
-        if halt.result.status == "denied":
-            raise
-
-
 def _void(halt: Halt) -> str:
-    if isinstance(halt, _Revoked):
-        return halt.cause
-    return f"It can no longer run: {halt.result.status} ({halt.result.reason})"
+    revoked = halt.reason == Reason.APPROVAL_CANCELLED
+    return halt.cause if revoked else f"It can no longer run: {halt.status} ({halt.reason})"
 
 
-def _ended(status: Json) -> Halt:
+def _ending(status: Json) -> Halt:
     phase, message = status["phase"], status.get("message", "")
     if phase == "Unknown":
         cause = f"This call was asked for before, and its outcome was lost. {message}. It has not been run again."
@@ -213,8 +204,8 @@ def _ended(status: Json) -> Halt:
             cause += f" A new approval for it can be asked for in {math.ceil(left)} s."
         return outcome_unknown(cause)
     if phase == "Running":
-        return denied("already_ran", "This approved call has already been started, and it runs only once.")
+        return denied(Reason.ALREADY_RAN, "This approved call has already been started, and it runs only once.")
     if phase in ("Succeeded", "Failed"):
-        return denied("already_ran", f"This approved call already ran ({phase.lower()}), and it runs only once.")
-    reason = {"Denied": "approval_denied", "Expired": "approval_expired"}.get(phase, "approval_cancelled")
-    return denied(reason, f"The call did not run. {message.removesuffix('.')}.")
+        return denied(Reason.ALREADY_RAN, f"This approved call already ran ({phase.lower()}), and it runs only once.")
+    reasons = {"Denied": Reason.APPROVAL_DENIED, "Expired": Reason.APPROVAL_EXPIRED}
+    return denied(reasons.get(phase, Reason.APPROVAL_CANCELLED), f"The call did not run. {message.removesuffix('.')}.")

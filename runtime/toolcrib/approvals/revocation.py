@@ -10,6 +10,7 @@ from toolcrib.approvals.tally import ballots
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
+from toolcrib.policy.expression import tool_facts
 from toolcrib.policy.policy import BoundRule, Policy
 from toolcrib.resources.tool import Restrictions
 from toolcrib.schemas.arguments import read
@@ -63,8 +64,5 @@ def _holds(rule: BoundRule, approval: Json, all_restrictions: Sequence[Restricti
         every = [read(ballot.arguments) for ballot in ballots(approval)]
     except Halt:
         return caller is not None
-    tools = [
-        {"name": restrictions.name, "group": restrictions.group or "", "labels": restrictions.labels}
-        for restrictions in all_restrictions
-    ]
+    tools = list(map(tool_facts, all_restrictions))
     return any(when.test(arguments, caller or Caller(), tool) is not False for arguments in every for tool in tools)

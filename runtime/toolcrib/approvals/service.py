@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from toolcrib.approvals import quota
+from toolcrib.approvals.stop_memory import StopMemory
 from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import moved, phase_of, standing, unbound
 from toolcrib.clients.redis import RedisStore
@@ -18,8 +19,10 @@ from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError, RedisUnavailable
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied
 from toolcrib.policy.access import ApprovalRequirement
+from toolcrib.policy.snapshot import Snapshot
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.kinds import APPROVAL
@@ -43,7 +46,7 @@ def label_of(caller: Caller) -> str:
 
 def gone() -> Halt:
     """Says the same whether the approval is missing or someone else's."""
-    return denied("unknown_approval", "You have no approval of that name.")
+    return denied(Reason.UNKNOWN_APPROVAL, "You have no approval of that name.")
 
 
 def warning(earlier_attempt: str) -> str:
@@ -54,11 +57,13 @@ def warning(earlier_attempt: str) -> str:
 
 
 class ApprovalService:
+    """The approvals of one Toolbox's callers."""
+
     def __init__(self, store: Store, background: Background, redis: RedisStore | None, namespace: str) -> None:
         self.store, self._background, self._redis, self._namespace = store, background, redis, namespace
         self._creating: list[tuple[str, int]] = []
         """The caller label and the size of each approval that is on its way to the store."""
-        self._revoking = asyncio.Lock()
+        self.stops, self._revoking = StopMemory(store), asyncio.Lock()
         self._asking: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def owned(self, name: str, caller: Caller) -> Json:
@@ -67,6 +72,21 @@ class ApprovalService:
         if approval is None or approval["spec"]["caller"] != record_of(caller):
             raise gone()
         return approval
+
+    async def follow(self) -> None:
+        """Starts to watch approvals, if nothing has yet. `cached`, `all_of` and `listening` rest on that."""
+        await self.store.open()
+
+    def cached(self, name: str) -> Json | None:
+        return self.store.known.by_name.get(name)
+
+    def listening(self, subject: str | Caller, event: asyncio.Event) -> contextlib.AbstractContextManager[None]:
+        """Sets `event` when the approval of that name changes, or any approval of that caller's."""
+        return self.store.known.listening(subject if isinstance(subject, str) else label_of(subject), event)
+
+    async def update_status(self, approval: Json, status: Json) -> None:
+        """Raises a ClusterError with code 409 if the approval has changed since it was read."""
+        await self.store.set_status(approval, status)
 
     def all_of(self, caller: Caller) -> list[Json]:
         record = record_of(caller)
@@ -77,13 +97,13 @@ class ApprovalService:
         call: Json,
         tool_uid: str,
         caller: Caller,
-        need: ApprovalRequirement,
+        requirement: ApprovalRequirement,
         charge: Callable[[], Awaitable[None]],
     ) -> str:
         """The approval for this exact call: one that is under way or lost, or a new one, for which `charge` runs."""
         if len(call["arguments"].encode()) > MAX_SPEC_BYTES:
             limit = f"the limit of {MAX_SPEC_BYTES // 1024} KiB for a call that needs approval"
-            raise Halt("invalid", "arguments_too_large", f"The arguments are over {limit}.", advice=" Send less.")
+            raise Halt("invalid", Reason.ARGUMENTS_TOO_LARGE, f"The arguments are over {limit}.", advice=" Send less.")
         call = call | {"caller": record_of(caller), "requester": await self.store.open()}
         # Replicas derive the same name from the same call, so the API server lets only one create it.
         stem = f"{call['tool'][:40].rstrip('.-')}-{jsontext.digest(call, 10)}"
@@ -94,10 +114,10 @@ class ApprovalService:
                 name = f"{stem}-{serial}"
                 if serial not in known:
                     earlier = self._earlier_attempt(call, caller)
-                    if earlier and await self._is_retry(earlier, need):
+                    if earlier and await self._is_retry(earlier, requirement):
                         return earlier
                     with ClusterError.ignoring(409):
-                        await self._create(name, call | _terms(tool_uid, need, earlier), caller, charge)
+                        await self._create(name, call | _terms(tool_uid, requirement, earlier), caller, charge)
                         return name
                 approval = await self.store.get(name)
                 if approval and call.items() <= approval["spec"].items() and _under_way(approval):
@@ -118,7 +138,7 @@ class ApprovalService:
         ]
         return max(attempts)[1] if attempts else None
 
-    async def _is_retry(self, name: str, need: ApprovalRequirement) -> bool:
+    async def _is_retry(self, name: str, requirement: ApprovalRequirement) -> bool:
         """Whether sending a lost call again is a retry, which must not become a new request.
 
         Clients retry several times, and the model may see only the last answer. So the first retry starts a period,
@@ -127,7 +147,7 @@ class ApprovalService:
         while (approval := await self.store.get(name)) and (status := standing(approval))["phase"] == "Unknown":
             if "askAgainAt" in status:
                 return clock.seconds_until(status["askAgainAt"]) > 0
-            until = clock.stamp(min(RETRY_SECONDS, need.expires_after), timespec="milliseconds")
+            until = clock.stamp(min(RETRY_SECONDS, requirement.expires_after), timespec="milliseconds")
             with ClusterError.ignoring(409):
                 await self.store.set_status(approval, status | {"askAgainAt": until})
                 return True
@@ -153,14 +173,14 @@ class ApprovalService:
         own, coming = known.of_caller(label), [size for whose, size in self._creating if whose == label]
         if sum(standing(item)["phase"] in OPEN for item in own) + len(coming) > MAX_PENDING:
             text = f"You already have {MAX_PENDING} calls waiting for approval."
-            raise Halt("limited", "too_many_pending", text, advice=" Wait for those; do not send more.")
+            raise Halt("limited", Reason.TOO_MANY_PENDING, text, advice=" Wait for those; do not send more.")
         for whose, limit, sizes in (
             ("one caller", quota.MAX_PER_CALLER, [*(known.sizes[item["metadata"]["name"]] for item in own), *coming]),
             ("all callers", quota.MAX_IN_ALL, [*known.sizes.values(), *(size for _, size in self._creating)]),
         ):
             if quota.Usage(len(sizes), sum(sizes)).exceeds(limit):
                 text = f"Approval cannot be asked for: the limit for {whose} is {limit}, recent ones included."
-                raise Halt("limited", "too_many_approvals", text, 60, advice=" The call did not run. Retry later.")
+                raise Halt("limited", Reason.TOO_MANY_APPROVALS, text, 60, advice=" The call did not run. Retry later.")
 
     async def _bind(self, created: Json) -> None:
         """Writes into status what only the API server could choose, and so what no copy of the object can match."""
@@ -181,14 +201,18 @@ class ApprovalService:
                 return True
         return False
 
-    def revoke(self, approval: Json, message: str) -> None:
+    def observe(self, snapshot: Snapshot) -> None:
+        for approval, cause in self.stops.observe(snapshot):
+            self._revoke(approval, cause)
+
+    def _revoke(self, approval: Json, message: str) -> None:
         """Cancels an approval in the background. They go one at a time, since a stop may end thousands."""
         name, uid = approval["metadata"]["name"], approval["metadata"]["uid"]
 
         async def cancel() -> None:
             try:
                 async with self._revoking:
-                    known = self.store.known.by_name.get(name)
+                    known = self.cached(name)
                     if known and known["metadata"]["uid"] == uid and phase_of(known) in OPEN:
                         await self.close(name, "Cancelled", message)
             except ClusterError as error:
@@ -244,16 +268,16 @@ class ApprovalService:
                     return
 
 
-def _terms(tool_uid: str, need: ApprovalRequirement, earlier: str | None) -> Json:
+def _terms(tool_uid: str, requirement: ApprovalRequirement, earlier: str | None) -> Json:
     """The part of a new approval's spec that identical calls need not share."""
     return {
         "toolUid": tool_uid,
-        "by": need.by,
-        "count": need.people,
-        "why": " ".join((warning(earlier), *need.why) if earlier else need.why),
+        "by": requirement.by,
+        "count": requirement.people,
+        "why": " ".join((warning(earlier), *requirement.why) if earlier else requirement.why),
         **({"earlierAttempt": earlier} if earlier else {}),
         "askedAt": clock.stamp(timespec="microseconds"),
-        "expiresAt": clock.stamp(need.expires_after, timespec="milliseconds"),
+        "expiresAt": clock.stamp(requirement.expires_after, timespec="milliseconds"),
     }
 
 

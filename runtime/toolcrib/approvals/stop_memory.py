@@ -2,19 +2,19 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from datetime import datetime
 
 from toolcrib.approvals import revocation
-from toolcrib.approvals.service import ApprovalService
+from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import phase_of
 from toolcrib.core import jsontext
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.policy import Policy
-from toolcrib.policy.snapshot import PolicySet
+from toolcrib.policy.snapshot import PolicySet, Snapshot
 from toolcrib.resources.approval import OPEN
-from toolcrib.toolbox.catalogue import Catalogue
 
 _REMEMBERED = 1000
 
@@ -22,18 +22,17 @@ _REMEMBERED = 1000
 class StopMemory:
     """A Toolbox's memory of stops, and of tools that were disabled or deleted.
 
-    It cancels the approvals that these end as soon as it sees them, for the sake of other replicas. That write may be
+    The approvals that these end are cancelled at once, for the sake of other replicas. That write may be
     slow or fail, so each call is also checked against the memory.
     """
 
-    def __init__(self, approvals: ApprovalService, catalogue: Catalogue) -> None:
-        self._approvals, self._catalogue = approvals, catalogue
+    def __init__(self, store: Store) -> None:
+        self._store, self._snapshot = store, Snapshot()
         self._policies: PolicySet | None = None
         self._standing: set[str] = set()
         self._stops: deque[tuple[float, Policy]] = deque(maxlen=_REMEMBERED)
         self._withdrawn: dict[str, tuple[float, str]] = {}
         """When each tool was last seen disabled or deleted, and which it was."""
-        catalogue.observers.append(self._observe)
 
     def cause(self, approval: Json, caller: Caller | None = None) -> str | None:
         """Why the approval may not run, if there is a reason."""
@@ -43,24 +42,26 @@ class StopMemory:
         seen, cause = self._withdrawn.get(spec["name"], (0, ""))
         if seen >= asked:
             return cause
-        if not (tool := self._catalogue.snapshot.tools.get(spec["name"])):
+        if not (tool := self._snapshot.tools.get(spec["name"])):
             return None
         if spec.get("toolUid", tool.state.uid) != tool.state.uid:
             return revocation.DELETED
-        stops = [stop for seen, stop in self._stops if seen >= asked] + self._approvals.store.missed_stops(approval)
+        stops = [stop for seen, stop in self._stops if seen >= asked] + self._store.missed_stops(approval)
         selecting = (stop for stop in stops if revocation.selects(stop, approval, tool.all_restrictions, caller))
         return next(map(revocation.stopped_by, selecting), None)
 
-    def _observe(self) -> None:
+    def observe(self, snapshot: Snapshot) -> Iterator[tuple[Json, str]]:
+        """Takes in a change, and gives the approvals that it ends, each with the cause."""
+        self._snapshot = snapshot
         stopped = self._note_stops()
-        for approval in self._approvals.store.known.by_name.values():
+        for approval in self._store.known.by_name.values():
             ended = phase_of(approval) in OPEN and (self._note_withdrawal(approval["spec"]) or stopped)
             if ended and (cause := self.cause(approval)):
-                self._approvals.revoke(approval, cause)
+                yield approval, cause
 
     def _note_stops(self) -> bool:
         """Says whether there is a new one."""
-        policies = self._catalogue.snapshot.policies
+        policies = self._snapshot.policies
         if policies is self._policies:
             return False
         standing = {jsontext.canonical(policy.record): policy for policy in policies.all if policy.is_stop}
@@ -70,7 +71,7 @@ class StopMemory:
         return bool(new)
 
     def _note_withdrawal(self, spec: Json) -> bool:
-        tool = self._catalogue.snapshot.tools.get(spec["name"])
+        tool = self._snapshot.tools.get(spec["name"])
         if tool and not all(restrictions.enabled for restrictions in tool.all_restrictions):
             cause = revocation.DISABLED
         elif not tool and spec.get("toolUid") == "":

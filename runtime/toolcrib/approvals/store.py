@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from toolcrib.approvals import quota
+from toolcrib.approvals.guard import GUARD, is_guarded
 from toolcrib.approvals.revocation import asked_version
 from toolcrib.approvals.tally import phase_of
 from toolcrib.clients.kubernetes.cluster import Cluster, slim
@@ -16,14 +17,13 @@ from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import unavailable
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL
 from toolcrib.resources.base import DIGEST_KEY, STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, labels_of
 from toolcrib.state.format import policy_record
-
-GUARD = "toolcrib-approvals"
 
 
 class ApprovalCache:
@@ -66,6 +66,8 @@ class ApprovalCache:
 
 
 class Store(Protocol):
+    """Where approvals are kept."""
+
     known: ApprovalCache
 
     async def open(self) -> str:
@@ -99,6 +101,8 @@ class Store(Protocol):
 
 
 class ClusterStore:
+    """Keeps approvals as ToolCallApprovals, and follows those that this account has asked for."""
+
     def __init__(self, cluster: Cluster, background: Background) -> None:
         self.known = ApprovalCache()
         self._cluster, self._background = cluster, background
@@ -124,26 +128,17 @@ class ClusterStore:
         return requester
 
     async def check_guard(self, approval: Json) -> None:
-        """Tries, as a dry run, to create the approval ready-approved. The admission policy must refuse that."""
-        forged = approval["spec"] | {"arguments": "{}", "decisions": {"probe": {"verdict": "Approve"}}}
-        metadata = {"generateName": "probe-", "labels": labels_of(approval)}
-        try:
-            await self._cluster.create(APPROVAL, APPROVAL.new(metadata, spec=forged), dryRun="All")
-        except ClusterError as error:
-            if f"'{GUARD}'" in str(error):
-                return
-            raise
-        raise unavailable(
-            "admission_policy_missing",
-            f'This call needs approval, and the cluster lacks the ValidatingAdmissionPolicy "{GUARD}" that '
-            "makes approvals trustworthy.",
-        )
+        if not await is_guarded(self._cluster, approval["spec"], labels_of(approval)):
+            lack = f'the ValidatingAdmissionPolicy "{GUARD}" that makes approvals trustworthy'
+            raise unavailable(
+                Reason.ADMISSION_POLICY_MISSING, f"This call needs approval, and the cluster lacks {lack}."
+            )
 
     async def key(self) -> bytes:
         secret = await self._cluster.get(SECRET, DIGEST_KEY) or {}
         if key := secret.get("data", {}).get("key"):
             return str(key).encode()
-        raise unavailable("digest_key_missing", f'The operator has yet to create the Secret "{DIGEST_KEY}".')
+        raise unavailable(Reason.DIGEST_KEY_MISSING, f'The operator has yet to create the Secret "{DIGEST_KEY}".')
 
     def _seen(self, approval: Json) -> Json:
         assert self._informer

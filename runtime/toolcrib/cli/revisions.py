@@ -30,7 +30,7 @@ async def history(
     async with Cluster(kubeconfig, context, namespace) as cluster:
         known = await revisions.revisions(cluster, await tools.find_tool(cluster, name))
     if form != "table":
-        return output.data([{k: v for k, v in each._asdict().items() if k != "release"} for each in known], form)
+        return output.data([{k: v for k, v in each._asdict().items() if k != "served"} for each in known], form)
     rows = (each._asdict() | {"version": each.content.get("version")} for each in known)
     return output.table(rows, ("revision", "version", "created", "role"))
 

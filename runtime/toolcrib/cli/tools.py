@@ -128,7 +128,7 @@ async def explain(
     caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
     async with _toolbox(files, namespace, context, kubeconfig) as box:
         explain.look_only(box.catalogue)
-        report = await explain.explain(box.begin(name, _text(arguments), caller))
+        report = explain.explain(await box.check(name, _text(arguments), caller))
     if form != "table":
         return output.data(report, form)
     output.say(f"{report['decision']}: {report['text']}")

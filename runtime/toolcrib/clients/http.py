@@ -16,6 +16,7 @@ from yarl import URL
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.proxies import Proxies
 from toolcrib.core.caches import keep
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown, too_large, unavailable
 from toolcrib.resources.http import Header
 
@@ -92,13 +93,13 @@ class _Exchange:
             return
         cause = f"The upstream redirected {refusal}."
         may_have_acted = self._writes and any(answer.status in (302, 303) for answer in self._answers)
-        raise outcome_unknown(cause) if may_have_acted else failed("redirect", cause)
+        raise outcome_unknown(cause) if may_have_acted else failed(Reason.REDIRECT, cause)
 
     def broke(self, error: aiohttp.ClientError) -> Halt:
         # The error's own text would quote the URL, and with it the arguments.
         if self._sent:
             cause = f"The exchange with the upstream broke ({type(error).__name__})."
-            return outcome_unknown(cause) if self._writes else failed("upstream", cause)
+            return outcome_unknown(cause) if self._writes else failed(Reason.UPSTREAM, cause)
         why = type(error).__name__
         if isinstance(error, aiohttp.ClientHttpProxyError):
             why = f"the proxy answered {error.status}"
@@ -220,7 +221,7 @@ def doubt_about(method: str, response: aiohttp.ClientResponse) -> str | None:
 
 
 def _unreachable(url: URL, why: str) -> Halt:
-    return unavailable("upstream", f"Cannot connect to {url.host}:{url.port} ({why}).")
+    return unavailable(Reason.UPSTREAM, f"Cannot connect to {url.host}:{url.port} ({why}).")
 
 
 async def read_capped(response: aiohttp.ClientResponse, limit: int) -> bytes:
@@ -241,10 +242,10 @@ async def header_values(headers: list[Header], secrets: Secrets, used: list[str]
             source = header.value_from.secret_key_ref
             data = await secrets.read(source.name)
             if source.key not in data:
-                raise unavailable("secret", f'The Secret "{source.name}" has no key "{source.key}".')
+                raise unavailable(Reason.SECRET, f'The Secret "{source.name}" has no key "{source.key}".')
             value = str(data[source.key]).strip()  # A Secret made from a file usually ends in a newline.
             if not value.isprintable():
-                raise unavailable("secret", f'"{source.key}" in Secret "{source.name}" cannot be a header.')
+                raise unavailable(Reason.SECRET, f'"{source.key}" in Secret "{source.name}" cannot be a header.')
             used += [
                 value,
                 value.rpartition(" ")[2],

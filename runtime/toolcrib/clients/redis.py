@@ -146,7 +146,7 @@ class RedisStore:
         self._warn_at = 0.0
 
     @classmethod
-    def configured(cls, url: str | None = None) -> "Fleet | None":
+    def configured(cls, url: str | None = None) -> "RedisStore | None":
         url = os.environ.get(REDIS_URL) if url is None else url
         return cls(url) if url else None
 

@@ -1,37 +1,77 @@
 """What the call path and an executor ask of each other."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import scrub
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.state.format import Revision
 
 
-class Job(Protocol):
-    """One call, as an executor sees it."""
+class Outdated(Halt):
+    """The tool or the policies changed before the tool could act. The call path judges the call again."""
+
+    def __init__(self) -> None:
+        cause, advice = (
+            "The policy changed just before the call could start.",
+            " The call did not run. It may work later.",
+        )
+        super().__init__("unavailable", Reason.POLICY_CHANGED, cause, advice=advice)
+
+
+class Progress(NamedTuple):
+    """How far a running tool has got, as MCP reports it."""
+
+    done: float
+    total: float | None = None
+    message: str = ""
+
+
+class Job(Struct, eq=False):
+    """One attempt to run a call. An executor reads the first fields, and fills in the last three."""
 
     name: str
+    revision: Revision
     caller: Caller
     arguments: Json
-    secrets: list[str]
-    """Values that the executor used, to be masked in whatever is said about the call."""
-    straggler: Future[Any] | None
-    """Work that cannot be stopped. The call's turn stays taken until it ends."""
+    max_output: int
+    sensitive: Sequence[str] = ()
+    """The values of its sensitive arguments."""
+    is_outdated: Callable[[], bool] = bool
+    on_progress: Callable[[Progress], None] | None = None
+
+    secrets: list[str] = []  # Each Struct gets a list of its own.
+    """The Secret values that the executor has used."""
+    started: bool = False
+    """Whether it got past `proceed`. Until then, the call cannot have had an effect."""
+    straggler: Future[Any] | None = None
+    """Work that cannot be stopped. The call keeps its concurrency slot until that ends."""
 
     @property
-    def release(self) -> Revision: ...
-
-    @property
-    def max_output(self) -> int: ...
+    def hidden(self) -> list[str]:
+        """What to mask in whatever is said about the call."""
+        return [*self.sensitive, *self.secrets]
 
     def proceed(self) -> None:
-        """Raises Halt if the tool has been stopped. Every executor asks this at the last moment before it acts.
+        """Every executor calls this at the last moment before it acts.
 
-        A call that ends without having got past this is reported as one that never started.
+        An executor may wait for a Secret, a worker or a connection, and the tool may be stopped meanwhile. Nothing may
+        be awaited between this and the action, or a stop could come in between.
         """
+        if self.is_outdated():
+            raise Outdated
+        self.started = True
+
+    def report(self, progress: Progress) -> None:
+        """Tells the caller how far the tool has got, if the caller listens."""
+        if self.on_progress:
+            self.on_progress(progress._replace(message=scrub(progress.message, self.hidden)))
 
 
 class Probe(NamedTuple):
@@ -50,6 +90,8 @@ class Content(NamedTuple):
 
 
 class Executor(Protocol):
+    """Runs one kind of tool: builtin, http, mcp or python."""
+
     def probe(self, revision: Revision) -> Probe | None:
         """Never the tool's real action."""
 
@@ -63,6 +105,5 @@ class Executor(Protocol):
 
 def not_taken(names: Iterable[str]) -> Halt:
     """A schema may allow more than the function takes. That is the model's to fix, not a tool's error."""
-    return Halt(
-        "invalid", "arguments", f"This tool does not take: {', '.join(sorted(names))}. Leave that out and retry."
-    )
+    cause = f"This tool does not take: {', '.join(sorted(names))}."
+    return Halt("invalid", Reason.ARGUMENTS, cause, advice=" Leave that out and retry.")

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.schemas.functions import Parameters
@@ -36,7 +37,7 @@ class _Function:
             raise not_taken(names - self.accepted)
         if not names >= self.required:
             missing = ", ".join(sorted(self.required - names))
-            raise Halt("invalid", "arguments", f"This tool also needs: {missing}. Add that and retry.")
+            raise Halt("invalid", Reason.ARGUMENTS, f"This tool also needs: {missing}.", advice=" Add that and retry.")
 
 
 class Builtins:

@@ -8,6 +8,7 @@ from yarl import URL
 
 from toolcrib.clients.http import HttpClient, doubt_about, read_capped
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.resources.base import Model
 
@@ -56,9 +57,9 @@ async def fetch(
         async with http_client.request(method, url, see_other=True, any_status=True, **options) as response:
             body = await read_capped(response, MAX_RESPONSE_BYTES)
     except Halt as halt:
-        if halt.result.reason == "outcome_unknown":
+        if halt.reason == Reason.OUTCOME_UNKNOWN:
             on_lost()
-        over = halt.result.reason == "output_too_large"
+        over = halt.reason == Reason.OUTPUT_TOO_LARGE
         return {"error": "the response is over the limit of 8 MiB" if over else halt.cause.removesuffix(".")}
     except (ValueError, TypeError) as error:
         return {"error": f"the request is malformed ({type(error).__name__})"}

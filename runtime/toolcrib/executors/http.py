@@ -7,6 +7,7 @@ from multidict import CIMultiDict
 from toolcrib.clients.http import HttpClient, header_values, read_capped
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import tracing
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.executors import bodies, request
 from toolcrib.executors.base import Job
@@ -37,11 +38,8 @@ class HttpTools:
             # Outbound has dealt with a 502 or 504 to a write, so these two are a read's.
             advice = "It may work later." if response.status in (429, 502, 503, 504) else "Do not retry it as is."
             text = bodies.text_of(answer, response.content_type, response.charset)
-            raise Halt(
-                "error",
-                f"http_{response.status}",
-                f"The upstream answered {response.status}. {advice}\n{text}",
-            )
+            cause = f"The upstream answered {response.status}."
+            raise Halt("error", Reason(f"http_{response.status:03}"), cause, advice=f" {advice}\n{text}")
         return bodies.result_of(answer, response.content_type, response.charset, job.name)
 
     async def close(self) -> None:

@@ -6,13 +6,15 @@ import functools
 import logging
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
+from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable, scrub
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown
 from toolcrib.executors.base import Job, Probe, not_taken
 from toolcrib.executors.fetch import fetch
@@ -27,20 +29,9 @@ _READS = ("GET", "HEAD", "OPTIONS")
 log = logging.getLogger("toolcrib.inline")
 
 
-@dataclasses.dataclass
-class _Checkup:
-    """A job with no arguments, which a worker takes as a call of `health`."""
-
-    revision: Revision
-    name: str
-    caller: Caller = dataclasses.field(default_factory=Caller)
-    arguments: Any = None
-    secrets: list[str] = dataclasses.field(default_factory=list)
-    straggler: Any = None
-    max_output: int = 2**16
-
-    def proceed(self) -> None:
-        return None
+def _checkup(revision: Revision) -> Job:
+    """A job with no arguments at all, which a worker takes as a call of `health`."""
+    return Job(revision.restrictions.name, revision, Caller(), cast(Json, None), 2**16)
 
 
 class InlineTools:
@@ -58,7 +49,7 @@ class InlineTools:
 
     def probe(self, revision: Revision) -> Probe | None:
         name = revision.restrictions.name
-        probe = Probe((name, revision.hash), lambda: self.run(_Checkup(revision, name)))
+        probe = Probe((name, revision.hash), lambda: self.run(_checkup(revision)))
         return probe if revision.restrictions.health_check else None
 
     async def run(self, job: Job) -> Any:
@@ -93,7 +84,7 @@ class InlineTools:
                 return content
             raise not_taken(content) if kind == b"I" else _failure(job, worker, content)
         except Halt as halt:
-            if (wrote and halt.result.reason == "crashed") or (lost and halt.result.status == "error"):
+            if (wrote and halt.reason == Reason.CRASHED) or (lost and halt.status == "error"):
                 raise outcome_unknown(halt.cause) from None
             raise
         finally:
@@ -109,9 +100,9 @@ class InlineTools:
         cause holds none and may be shown to anyone who can read the source.
         """
         try:
-            (await self._start(_Checkup(revision, revision.restrictions.name), quiet=True)).kill()
+            (await self._start(_checkup(revision), quiet=True)).kill()
         except Halt as halt:
-            return None if halt.result.status == "unavailable" else halt.cause  # The machine's fault, or the source's.
+            return None if halt.status == "unavailable" else halt.cause  # The machine's fault, or the source's.
         return None
 
     async def _load(self, job: Job) -> Worker:
@@ -137,11 +128,11 @@ class InlineTools:
                 kind, content = await worker.exchange(python.source, 2**20, aside)
         except TimeoutError:
             cause = f"The tool did not load within {limits.timeout}."
-            raise Halt("timeout", "load", cause, advice=" Do not retry.") from None
+            raise Halt("timeout", Reason.LOAD, cause, advice=" Do not retry.") from None
         if kind != b"R":
             worker.kill()
             cause = f"The tool cannot be loaded: {_explain(job, worker, content, quiet=quiet)}"
-            raise Halt("error", "load", cause, advice="\nDo not retry: its author must fix it.")
+            raise Halt("error", Reason.LOAD, cause, advice="\nDo not retry: its author must fix it.")
         worker.takes_context = content is True
         return worker
 
@@ -152,22 +143,24 @@ class InlineTools:
 def _log(job: Job, line: Any) -> None:
     level, text = line
     if log.isEnabledFor(level := min(int(level), logging.ERROR)):
-        log.log(level, "%s: %s", job.name, printable(jsontext.clip(scrub(str(text), job.secrets), 2000)))
+        log.log(level, "%s: %s", job.name, printable(jsontext.clip(scrub(str(text), job.hidden), 2000)))
 
 
 def _failure(job: Job, worker: Worker, report: Any) -> Halt:
     if out_of_memory := isinstance(report, dict) and report.get("memory"):
         worker.kill()
-    return failed("memory" if out_of_memory else "exception", f"The tool failed: {_explain(job, worker, report)}")
+    return failed(
+        Reason.MEMORY if out_of_memory else Reason.EXCEPTION, f"The tool failed: {_explain(job, worker, report)}"
+    )
 
 
 def _explain(job: Job, worker: Worker, report: Any, *, quiet: bool = False) -> str:
     """Logs the traceback for the tool's author, and gives one line for the model."""
     report = report if isinstance(report, dict) else {}
-    cause = scrub(str(report.get("cause")), job.secrets)
+    cause = scrub(str(report.get("cause")), job.hidden)
     if report.get("memory"):
         cause = f"it needs more than its memory limit of {worker.memory // 2**20} MiB"
     if not quiet:
-        trace = "\n".join(map(printable, scrub(str(report.get("trace")), job.secrets).split("\n")))
+        trace = "\n".join(map(printable, scrub(str(report.get("trace")), job.hidden).split("\n")))
         log.warning("%s (revision %s) failed:\n%s%s", job.name, job.revision.hash, trace, printable(cause[:2000]))
     return jsontext.clip(cause, 1000) + (f" (line {report['line']})" if type(report.get("line")) is int else "")

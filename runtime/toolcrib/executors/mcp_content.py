@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed
 from toolcrib.executors.base import Content
 
@@ -23,12 +24,14 @@ _LONG_NUMBER = re.compile(rb"[0-9.]{16}|[0-9][eE][-+]?[0-9]{3}")
 def content_of(result: Json, message: bytes) -> Content:
     """`message` is the JSON-RPC message that holds the result, as it was written."""
     if result.get("resultType") not in (None, "complete"):
-        raise failed("result", "The MCP server wants input or another request before it answers, which is unsupported.")
+        raise failed(
+            Reason.RESULT, "The MCP server wants input or another request before it answers, which is unsupported."
+        )
     blocks, structured = result.get("content"), result.get("structuredContent")
     if blocks is None and (structured is not None or result.get("isError")):
         blocks = []
     if type(blocks) is not list or not all(map(_is_block, blocks)):
-        raise failed("result", "The MCP server's `content` is not a list of content blocks.")
+        raise failed(Reason.RESULT, "The MCP server's `content` is not a list of content blocks.")
     lacks_text = structured is not None and not any(block["type"] == "text" for block in blocks)
     blocks = [_sound(block) for block in blocks]
     texts = [_text(block) for block in blocks]
@@ -39,7 +42,7 @@ def content_of(result: Json, message: bytes) -> Content:
             blocks.append({"type": "text", "text": texts[-1]})
     text = "\n".join(texts)
     if result.get("isError"):
-        raise Halt("error", "tool_error", text or "The tool failed, and did not say why.")
+        raise Halt("error", Reason.TOOL_ERROR, text or "The tool failed, and did not say why.")
     if structured is not None:
         return Content(structured, text, blocks)
     return Content(text if all(block["type"] == "text" for block in blocks) else blocks, text, blocks)

@@ -9,6 +9,7 @@ from yarl import URL
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.resources.http import WITH_BODY, FormField, Http, Placement
 from toolcrib.schemas.spelling import fold_case
@@ -94,7 +95,7 @@ def _as_written(text: str) -> str:
 
 
 def _invalid(cause: str) -> Halt:
-    return Halt("invalid", "arguments", f"Invalid arguments: {cause}.", advice=" Fix that and retry.")
+    return Halt("invalid", Reason.ARGUMENTS, f"Invalid arguments: {cause}.", advice=" Fix that and retry.")
 
 
 def _names(pairs: Iterable[str]) -> set[str]:

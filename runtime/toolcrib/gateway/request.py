@@ -25,7 +25,7 @@ class AuthenticatedRequest:
     body: bytes = b""
 
     @staticmethod
-    def of(request: Any) -> "Visit":
+    def of(request: Any) -> "AuthenticatedRequest":
         visit: AuthenticatedRequest = request.scope[KEY]
         return visit
 

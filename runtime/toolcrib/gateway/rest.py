@@ -137,7 +137,7 @@ class Rest:
 
     async def approvals(self, who: Identity, _: Message) -> Json:
         """List the approvals of the caller's session."""
-        await self._box.approvals.store.open()
+        await self._box.approvals.follow()
         return {"approvals": list(streams.approvals_of(self._box, who.caller))}
 
     async def resume(self, who: Identity, given: ResumeRequest, approval: str) -> Result:
@@ -156,7 +156,7 @@ class Rest:
 
     async def events(self, who: Identity, _: Message) -> Response:
         """Server-sent events: `tools` when the caller's list changes, and `approval` with an Approval."""
-        await self._box.approvals.store.open()
+        await self._box.approvals.follow()
         return streams.response(self._streams.events(who))
 
 

@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Iterator
 
 from starlette.responses import StreamingResponse
 
-from toolcrib.approvals.service import label_of
 from toolcrib.approvals.tally import standing
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
@@ -83,7 +82,7 @@ class Streams:
     async def events(self, who: Identity) -> AsyncGenerator[str]:
         """Begins with how things stand, so a client that connects again has missed nothing."""
         event, told = asyncio.Event(), set[int]()
-        with self._box.approvals.store.known.listening(label_of(who.caller), event):
+        with self._box.approvals.listening(who.caller, event):
             async with contextlib.aclosing(self.lists(who, event)) as lists:
                 async for changed in lists:
                     yield frame("tools", {}) if changed else BEAT

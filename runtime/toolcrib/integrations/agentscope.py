@@ -24,6 +24,7 @@ from agentscope.tool import FunctionTool, ToolBase, ToolChunk, Toolkit, ToolResp
 
 from toolcrib.core import jsontext, media
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, denied
 from toolcrib.integrations import returns
 from toolcrib.integrations.returns import Originals, Part
@@ -242,7 +243,7 @@ def register(box: Toolbox, tool: ToolBase | Callable[..., Any], name: str | None
         if isinstance(tool, ToolBase):
             decision = await tool.check_permissions(arguments, PermissionContext())
             if decision.behavior == PermissionBehavior.DENY or decision.bypass_immune:
-                raise denied("tool_refused", decision.message)
+                raise denied(Reason.TOOL_REFUSED, decision.message)
         value = tool(**arguments | ({"_agent_state": run_context().state} if takes_state else {}))
         value = await value if inspect.isawaitable(value) else value
         if isinstance(value, Generator | AsyncGenerator):

@@ -30,7 +30,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from toolcrib.core import jsontext, media
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.core.result import Halt, Result
+from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Originals, Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
@@ -187,12 +187,7 @@ async def _hold(bridge: _Bridge, agent: Agent[Any], context: Context, name: str,
     notes = _Notes(agent, context)
     if held := notes.read().get(call_id):
         return "request" in held
-    call = bridge.box.begin(name, arguments, bridge.caller(context))
-    try:
-        await call.admit()
-    except Halt:
-        return False
-    if not call.verdict.need:
+    if (await bridge.box.check(name, arguments, bridge.caller(context))).status != "pending":
         return False
     result = await bridge.call(context, name, arguments)
     pending = result.status == "pending"

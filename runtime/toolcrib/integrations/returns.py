@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from toolcrib.core import jsontext
 from toolcrib.core.media import File, decoded, left_out
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, failed
 from toolcrib.executors.base import Content
 
@@ -97,4 +98,4 @@ def content(parts: Sequence[Part]) -> str | Content:
 
 def failure(text: str) -> Halt:
     """For a function that reports a failure in its framework's own way."""
-    return failed("tool_error", text or "The tool failed, and did not say why.")
+    return failed(Reason.TOOL_ERROR, text or "The tool failed, and did not say why.")

@@ -12,6 +12,7 @@ from toolcrib.approvals.tally import standing
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, Status, outcome_unknown
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox.toolbox import Toolbox
@@ -22,7 +23,7 @@ UNTIL_DECIDED = math.inf
 """A wait that ends with a decision, or when the approval expires."""
 _UNREADABLE = "INVALID_JSON"
 _FINISHED: dict[str, Status] = {"Succeeded": "ok", "Failed": "error"}
-_UNREAD = ("cluster", "unknown_approval")
+_UNREAD = (Reason.CLUSTER, Reason.UNKNOWN_APPROVAL)
 """The reasons for an answer whose approval is out of reach, or gone."""
 _context: ContextVar[Any] = ContextVar("toolcrib_run_context")
 
@@ -79,7 +80,7 @@ class Bridge(Generic[Context]):
             result = await self.box.confirm(approval, caller, approve=approve, arguments=arguments)
             if result.status == "pending" and wait:
                 result = await self.box.resume(approval, caller, wait=wait, arguments=arguments)
-        if result.reason == "already_ran":
+        if result.reason == Reason.ALREADY_RAN:
             # The Toolbox denies the second attempt. A framework has one result for the call, which is the first's.
             return await self.earlier_outcome(context, approval) or result
         if not approve and result.reason in _UNREAD:
@@ -110,7 +111,7 @@ class Bridge(Generic[Context]):
                 f"This call was confirmed earlier and already ran ({phase.lower()}), but its result was not saved. "
                 "It has not been run again, or undone. Tell the user, and do not retry it."
             )
-            return Result(_FINISHED[phase], "already_ran", text, approval=approval)
+            return Result(_FINISHED[phase], Reason.ALREADY_RAN, text, approval=approval)
         if phase in ("Running", "Unknown"):
             return outcome_unknown("This call was confirmed and started earlier, and has given no result.").result
         return None
@@ -118,7 +119,7 @@ class Bridge(Generic[Context]):
 
 def has_started(answered: Result) -> bool:
     """Whether the result of an answer to a pause says that the call had started before that answer."""
-    return answered.reason in ("already_ran", "outcome_unknown")
+    return answered.reason in (Reason.ALREADY_RAN, Reason.OUTCOME_UNKNOWN)
 
 
 def as_object(text: str | bytes) -> Json:
@@ -141,7 +142,7 @@ def refuse_guards(name: str, **guards: object) -> None:
 
 def request(pending: Result) -> Json:
     """What to show the user, as plain JSON. Sensitive arguments are masked."""
-    by = "Caller" if pending.reason == "confirmation" else "Approver"
+    by = "Caller" if pending.reason == Reason.CONFIRMATION else "Approver"
     return {"approval": pending.approval, "by": by, **pending.value}
 
 

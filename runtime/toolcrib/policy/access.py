@@ -1,10 +1,11 @@
 """What the policies make of one caller's use of one tool. The order of policies and rules never matters."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolcrib.core.caller import Caller
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied, unavailable
 from toolcrib.policy.expression import Outcome
 from toolcrib.policy.policy import BoundRule, Policy
@@ -24,12 +25,16 @@ class ApprovalRequirement(NamedTuple):
     why: tuple[str, ...]
     rule: str
 
+    @property
+    def reason(self) -> Reason:
+        return Reason.CONFIRMATION if self.by == "Caller" else Reason.APPROVAL
+
 
 class Denial(NamedTuple):
     """Why a call may not start. `why` continues a sentence that begins with the tool's name."""
 
     status: Literal["denied", "unavailable"]
-    reason: str
+    reason: Reason
     why: str
     rule: str | None = None
 
@@ -39,8 +44,10 @@ class Denial(NamedTuple):
 
 @dataclass(slots=True)
 class Verdict:
+    """What the rules make of a caller, or of one of their calls."""
+
     denial: Denial | None = None
-    need: ApprovalRequirement | None = None
+    requirement: ApprovalRequirement | None = None
     outcomes: dict[BoundRule, Outcome] = field(default_factory=dict)
     """The rules that cover this caller and have been tested."""
     open: Sequence[BoundRule] = ()
@@ -55,18 +62,14 @@ def applies(rule: BoundRule, outcome: Outcome) -> bool:
     return outcome is True or (outcome is not False and rule.action != "Grant")
 
 
-def _need(approval: ApprovalSettings, why: str, rule: str) -> ApprovalRequirement:
-    return ApprovalRequirement(approval.by, approval.count, seconds(approval.expires_after), (why,), rule)
-
-
-def _strictest(needs: Iterable[ApprovalRequirement | None]) -> ApprovalRequirement | None:
-    ranked = sorted(filter(None, needs), key=lambda need: (need.by != "Approver", -need.people, need.rule))
-    if not ranked:
+def _requirement(asks: Sequence[tuple[ApprovalSettings, str, str]]) -> ApprovalRequirement | None:
+    """One requirement for all that ask for approval, each with its reason and its rule."""
+    if not asks:
         return None
-    return ranked[0]._replace(
-        expires_after=min(need.expires_after for need in ranked),
-        why=tuple(sorted({why for need in ranked for why in need.why})),
-    )
+    strictest = ApprovalSettings.strictest([settings for settings, _, _ in asks])
+    rule = min(rule for settings, _, rule in asks if (settings.by, settings.count) == (strictest.by, strictest.count))
+    reasons = tuple(sorted({why for _, why, _ in asks}))
+    return ApprovalRequirement(strictest.by, strictest.count, seconds(strictest.expires_after), reasons, rule)
 
 
 def sentence(rule: BoundRule, outcome: Outcome = True) -> str:
@@ -80,37 +83,36 @@ class Access:
 
     def __init__(
         self,
-        controls: Sequence[NamedRestrictions],
+        specs: Sequence[NamedRestrictions],
         policies: Sequence[Policy],
         grantors: Sequence[Sequence[Versions]],
         unmet: Sequence[str],
     ) -> None:
         """`grantors` has the policies that may grant, for each spec. `unmet` says what `requiredPolicies` lacks."""
         self.policies = policies
-        self.denial = self._standing_denial(controls, unmet)
-        asks = (control.approval for control in controls if control.approval)
-        self.need = _strictest(_need(ask, "Required by the Tool.", "spec.approval") for ask in asks)
+        self.denial = self._standing_denial(specs, unmet)
+        self._asks = [(each.approval, "Required by the Tool.", "spec.approval") for each in specs if each.approval]
         # A Grant that selects only an edited spec must not open the revision that is still being served.
         self._required = [
-            (set(control.required_permissions), its_grantors)
-            for control, its_grantors in zip(controls, grantors, strict=True)
-            if control.required_permissions
+            (set(spec.required_permissions), its_grantors)
+            for spec, its_grantors in zip(specs, grantors, strict=True)
+            if spec.required_permissions
         ]
 
-    def _standing_denial(self, controls: Sequence[NamedRestrictions], unmet: Sequence[str]) -> Denial | None:
-        if not all(control.enabled for control in controls):
-            return Denial("denied", "disabled", "is disabled.", "spec.enabled")
+    def _standing_denial(self, specs: Sequence[NamedRestrictions], unmet: Sequence[str]) -> Denial | None:
+        if not all(spec.enabled for spec in specs):
+            return Denial("denied", Reason.DISABLED, "is disabled.", "spec.enabled")
         for policy in self.policies:
             if policy.spec is None:
                 why = f'falls under policy "{policy.name}", which this Toolbox cannot read ({policy.problem}).'
-                return Denial("unavailable", "policy_unreadable", why, policy.name)
+                return Denial("unavailable", Reason.POLICY_UNREADABLE, why, policy.name)
         if unmet:
             why = f"waits for a policy that it requires: {'; '.join(unmet)}."
-            return Denial("unavailable", "policy_missing", why, "spec.requiredPolicies")
+            return Denial("unavailable", Reason.POLICY_MISSING, why, "spec.requiredPolicies")
         return None
 
     def verdict(self, caller: Caller) -> Verdict:
-        """All that can be told without the call. A bar here also hides the tool."""
+        """All that can be told without the call. A denial here also hides the tool."""
         if self.denial:
             return Verdict(self.denial)
         outcomes: dict[BoundRule, Outcome] = {}
@@ -126,23 +128,22 @@ class Access:
                 waiting.append(rule)
         return self._weigh(caller, outcomes, waiting)
 
-    def complete(self, partial: Verdict, caller: Caller, test: Callable[[BoundRule], Outcome]) -> Verdict:
-        """The verdict on one call. Rules that do not hold are left out of it."""
-        held = {rule: outcome for rule in partial.open if (outcome := test(rule)) is not False}
+    def complete(self, partial: Verdict, caller: Caller, held: dict[BoundRule, Outcome]) -> Verdict:
+        """The verdict on one call, given those of the open rules that hold for it."""
         return self._weigh(caller, partial.outcomes | held, ()) if held or self._required else partial
 
     def _weigh(self, caller: Caller, outcomes: dict[BoundRule, Outcome], waiting: Sequence[BoundRule]) -> Verdict:
         fired = sorted((rule for rule in outcomes if applies(rule, outcomes[rule])), key=lambda rule: rule.id)
         enforced = [rule for rule in fired if rule.enforced]
-        needs = (
-            _need(rule.spec.approval or ApprovalSettings(), f"Required by {sentence(rule, outcomes[rule])}", rule.id)
+        asks = self._asks + [
+            (rule.spec.approval or ApprovalSettings(), f"Required by {sentence(rule, outcomes[rule])}", rule.id)
             for rule in enforced
             if rule.action == "RequireApproval"
-        )
+        ]
         denial = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
         limits = [rule for rule in fired if rule.action == "RateLimit"]
         dry_run = [rule for rule in fired if not rule.enforced and rule.action != "RateLimit"]
-        return Verdict(denial, None if denial else _strictest([self.need, *needs]), outcomes, waiting, limits, dry_run)
+        return Verdict(denial, None if denial else _requirement(asks), outcomes, waiting, limits, dry_run)
 
     def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Denial | None:
         missing: set[str] = set()
@@ -156,7 +157,7 @@ class Access:
         for rule, outcome in outcomes.items():
             if isinstance(outcome, str) and missing.intersection(rule.spec.permissions or ()):
                 why += f" It is not granted by {sentence(rule, outcome)}"
-        return Denial("denied", "permission", why, "spec.requiredPermissions")
+        return Denial("denied", Reason.PERMISSION, why, "spec.requiredPermissions")
 
 
 def _granted(versions: Versions, holding: set[BoundRule]) -> set[str]:
@@ -173,5 +174,5 @@ def _denial(enforced: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> De
     if rule is None:
         return None
     subject = "is denied, for this call," if rule.conditional else "is denied"
-    reason = "policy" if outcomes[rule] is True else "rule_error"
+    reason = Reason.POLICY if outcomes[rule] is True else Reason.RULE_ERROR
     return Denial("denied", reason, f"{subject} by {sentence(rule, outcomes[rule])}", rule.id)

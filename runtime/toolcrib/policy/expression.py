@@ -14,6 +14,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.policy import url
 from toolcrib.policy.sql import facts as sql
+from toolcrib.resources.tool import Restrictions
 
 Outcome = bool | str
 """Whether a condition holds, or why that cannot be told."""
@@ -52,7 +53,13 @@ def caller_facts(caller: Caller) -> Json:
     return named | {"groups": list(caller.groups), "permissions": list(caller.permissions)}
 
 
+def tool_facts(restrictions: Restrictions) -> Json:
+    return {"name": restrictions.name, "group": restrictions.group or "", "labels": restrictions.labels}
+
+
 class Expression:
+    """A compiled CEL condition. One that does not compile has a `problem`, and gives that as its outcome."""
+
     def __init__(self, source: str) -> None:
         self.problem: str | None = None
         self.variables = set(re.findall(r"\b(?:args|caller|tool|now)\b", source))
@@ -73,7 +80,7 @@ class Expression:
     def may_read(self, names: frozenset[str]) -> bool:
         return not names.isdisjoint(names if self._given is None else self._given)
 
-    def test(self, arguments: Json, caller: Caller, tool: Json) -> Outcome:
+    def test(self, arguments: Json, caller: Caller, tool: Json, now: datetime | None = None) -> Outcome:
         if self.problem:
             return f"it does not compile: {self.problem}"
         if self._given is not None:
@@ -86,7 +93,7 @@ class Expression:
         if "tool" in self.variables:
             data["tool"] = tool
         if "now" in self.variables:
-            data["now"] = datetime.now(UTC)
+            data["now"] = now or datetime.now(UTC)
         try:
             result = self._program.eval(data=data)
             value = result.value()

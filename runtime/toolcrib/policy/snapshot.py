@@ -9,8 +9,11 @@ from toolcrib.core import jsontext
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
+from toolcrib.core.result import denied, unavailable
 from toolcrib.policy.access import Access, Denial, Verdict, Versions
 from toolcrib.policy.coverage import unmet_requirements
+from toolcrib.policy.expression import tool_facts
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.base import amount, seconds
 from toolcrib.resources.tool import Restrictions
@@ -22,13 +25,13 @@ _VERDICTS_KEPT = 20_000
 
 
 class PreparedRevision:
-    """A release, with what calls need of it worked out once and only when first needed."""
+    """A revision, with what calls need of it worked out once and only when first needed."""
 
     canary_key: str | None = None
 
     def __init__(self, revision: Revision) -> None:
         self.revision = revision
-        self.revision = revision.hash
+        self.hash = revision.hash
         self.implementation = revision.definition.implementation
         self.limits = revision.definition.limits
         self.timeout = seconds(self.limits.timeout)
@@ -48,6 +51,8 @@ class PreparedRevision:
 
 
 class Tool:
+    """One tool's state, with what calls need of it."""
+
     def __init__(self, state: ToolState) -> None:
         self.state = state
         self.name = state.name
@@ -56,11 +61,11 @@ class Tool:
         self.sensitive = frozenset(name for restrictions in self.all_restrictions for name in restrictions.sensitive)
         self.prepared_revisions[-1].canary_key = state.canary_key
         self.by_caller = state.canary is not None
-        """Whether callers may be given different versions."""
+        """Whether callers may be given different revisions."""
         self.access_under: tuple[PolicySet, Access] | None = None
 
     def revision_for(self, caller: Caller) -> PreparedRevision | None:
-        if canary := self.state.canary:
+        if self.by_caller and (canary := self.state.canary):
             if canary.rollout.includes(caller, self.state.resource):
                 return self.prepared_revisions[-1]
             return self.prepared_revisions[0] if self.state.stable else None
@@ -69,25 +74,17 @@ class Tool:
     @functools.cached_property
     def facts(self) -> list[Json]:
         """What rules see as `tool`, for each spec in play that differs."""
-        each = (
-            {"name": restrictions.name, "group": restrictions.group or "", "labels": restrictions.labels}
-            for restrictions in self.all_restrictions
-        )
+        each = map(tool_facts, self.all_restrictions)
         return list({jsontext.canonical(facts): facts for facts in each}.values())
 
     @functools.cached_property
     def restrictions_key(self) -> str:
-        unrestricting = ("name", "group", "labels", "sensitive", "healthCheck")
-        return jsontext.dump(
-            [
-                {k: v for k, v in restrictions.wire().items() if k not in unrestricting}
-                for restrictions in self.all_restrictions
-            ]
-        )
+        unrestricting = {"name", "group", "labels", "sensitive", "health_check"}
+        return jsontext.dump([each.model_dump(exclude=unrestricting) for each in self.all_restrictions])
 
 
 class PolicySet:
-    """`bar`, if set, closes every tool: the policies are not loaded, or cannot be read."""
+    """Every policy in force. `denial`, if set, closes every tool: the policies are not loaded, or cannot be read."""
 
     def __init__(self, policies: Iterable[Policy] = (), denial: Denial | None = None) -> None:
         self.all = sorted(policies, key=lambda policy: policy.name)
@@ -123,14 +120,25 @@ class PolicySet:
         return verdict
 
 
-NOT_LOADED = PolicySet(denial=Denial("unavailable", "policies_not_loaded", "waits for the policies to be loaded."))
+NOT_LOADED = PolicySet(denial=Denial("unavailable", Reason.POLICIES_NOT_LOADED, "waits for the policies to be loaded."))
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
+    """The tools and policies of one moment."""
+
     tools: dict[str, Tool] = field(default_factory=dict)
     unreadable: dict[str, Unreadable] = field(default_factory=dict)
     policies: PolicySet = NOT_LOADED
+
+    def find(self, name: str, caller: Caller) -> tuple[Tool, PreparedRevision]:
+        tool = self.tools.get(name)
+        if tool and (prepared := tool.revision_for(caller)):
+            return tool, prepared
+        shown = jsontext.dump(jsontext.clip(name, 100))
+        if state := self.unreadable.get(name):
+            raise unavailable(Reason.STATE_UNREADABLE, f"{shown} needs a newer Toolcrib here ({state.cause}).")
+        raise denied(Reason.UNKNOWN_TOOL, f"There is no tool {shown}: it never existed, or it has been removed.")
 
     def changed(self, states: dict[str, ToolState | Unreadable | None], policies: PolicySet) -> "Snapshot":
         tools, unreadable = self.tools.copy(), self.unreadable.copy()

@@ -1,6 +1,7 @@
 """Tool: one thing that a model may call."""
 
 import functools
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -19,6 +20,7 @@ from toolcrib.resources.base import (
     exactly_one,
     guarded,
     require_one,
+    seconds,
 )
 from toolcrib.resources.callers import CallerSelector
 from toolcrib.resources.http import Http, secret_names
@@ -48,6 +50,12 @@ class ApprovalSettings(Model):
         if self.by == "Caller" and self.count != 1:
             raise ValueError("a caller confirms alone: leave count out")
         return self
+
+    @staticmethod
+    def strictest(every: "Sequence[ApprovalSettings]") -> "ApprovalSettings":
+        """The most people that any of them needs, within the least time that any allows."""
+        most = max(every, key=lambda each: (each.by == "Approver", each.count))
+        return most.model_copy(update={"expires_after": min((each.expires_after for each in every), key=seconds)})
 
 
 class Limits(Model):

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, masked
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.schemas.check import validator
 from toolcrib.schemas.declared import Declared
@@ -25,7 +26,7 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 _MAX_UNDECLARED = 2 * MAX_COUNTED  # The search stops here. More may follow, so then no value at all is shown.
 
 
-def invalid(cause: str, reason: str = "arguments") -> Halt:
+def invalid(cause: str, reason: Reason = Reason.ARGUMENTS) -> Halt:
     advice = "\nThe call did not run. Fix the arguments and retry."
     return Halt("invalid", reason, f"Invalid arguments: {cause}", advice=advice)
 
@@ -44,7 +45,7 @@ def _read(sent: Any) -> tuple[Json, bytes]:
     try:
         text = sent.encode() if isinstance(sent, str) else sent if isinstance(sent, bytes) else to_json(sent)
         if len(text) > MAX_ARGUMENT_BYTES:
-            raise invalid("they are over the limit of 1 MiB.", "arguments_too_large")
+            raise invalid("they are over the limit of 1 MiB.", Reason.ARGUMENTS_TOO_LARGE)
         if sent is None or not text.strip():
             return {}, b"{}"
         value, compact = jsontext.parse_and_rewrite(text, text if type(sent) is dict else None)

@@ -10,10 +10,11 @@ from toolcrib.core import jsontext, media
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.media import PDF, File
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 from toolcrib.toolbox.lists.providers import FORMATS, Format
 
-NO_ID = Result("invalid", "no_id", "The call has no id, so it cannot be answered. It did not run.")
+NO_ID = Result("invalid", Reason.NO_ID, "The call has no id, so it cannot be answered. It did not run.")
 _TYPES: dict[str, Format] = {"function": "openai", "function_call": "openai-responses", "tool_use": "anthropic"}
 _KEYS: dict[str, Format] = {"functionCall": "gemini", "function_call": "gemini", "toolUse": "bedrock", "params": "mcp"}
 _CARRIED: dict[Format, frozenset[str]] = {

@@ -49,6 +49,7 @@ class BlockingToolbox:
     register = _on_loop(Toolbox.register)
     identify = _on_loop(Toolbox.identify)
     tools = _on_loop(Toolbox.tools)
+    check = _awaited(Toolbox.check)
     call = _awaited(Toolbox.call)
     call_batch = _awaited(Toolbox.call_batch)
     refuse = _awaited(Toolbox.refuse)

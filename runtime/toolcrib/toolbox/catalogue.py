@@ -6,16 +6,18 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from toolcrib.core import jsontext, names
-from toolcrib.core.caller import Caller
-from toolcrib.core.result import denied, unavailable
+from toolcrib.core.reasons import Reason
+from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.base import Executor
-from toolcrib.policy.access import Access, Denial, Verdict
-from toolcrib.policy.snapshot import PolicySet, PreparedRevision, Snapshot, Tool
+from toolcrib.policy.access import Denial
+from toolcrib.policy.snapshot import PolicySet, PreparedRevision, Snapshot
 
-_CLOSED = Denial("unavailable", "closed", "cannot be called here: the Toolbox is closing.")
+_CLOSED = Denial("unavailable", Reason.CLOSED, "cannot be called here: the Toolbox is closing.")
 
 
 class Catalogue:
+    """Holds the current snapshot, and tells those who depend on it when it is swapped."""
+
     def __init__(self, executors: dict[str, Executor]) -> None:
         self.snapshot = Snapshot()
         self.executors = executors
@@ -23,8 +25,6 @@ class Catalogue:
         self.observers: list[Callable[[], None]] = []
         self.unhealthy: dict[tuple[str, str], str] = {}
         """Why, by name and revision."""
-        self.cleared: dict[tuple[str, Caller], tuple[Tool, PreparedRevision, Access, Verdict]] = {}
-        """Who has passed all the checks that do not depend on arguments, since the last change."""
         self._aliases: dict[str, str] = {}
         self._aliased: Snapshot | None = None
 
@@ -39,7 +39,6 @@ class Catalogue:
 
     def touch(self) -> None:
         """Announces that some caller's list may have changed."""
-        self.cleared.clear()
         for observer in self.observers:
             observer()
         for listener in self._listeners:
@@ -70,25 +69,18 @@ class Catalogue:
         # The alias of a tool that is gone must not reach another that has taken it as a name.
         return self._aliases.get(name, f"{name} (an alias)" if name in snapshot.tools else name)
 
-    def find(self, name: str, caller: Caller) -> tuple[Tool, PreparedRevision]:
-        snapshot = self.snapshot
-        tool = snapshot.tools.get(name)
-        if tool and (prepared := tool.revision_for(caller)):
-            return tool, prepared
-        shown = jsontext.dump(jsontext.clip(name, 100))
-        if state := snapshot.unreadable.get(name):
-            raise unavailable("state_unreadable", f"{shown} needs a newer Toolcrib here ({state.cause}).")
-        raise denied("unknown_tool", f"There is no tool {shown}: it never existed, or it has been removed.")
-
     def serves(self, name: str, code: str) -> bool:
         tool = self.snapshot.tools.get(name)
         return tool is not None and any(
             prepared.revision.definition.code == code for prepared in tool.prepared_revisions
         )
 
-    def obstacle(self, prepared: PreparedRevision) -> tuple[str, str] | None:
-        """A reason, and the rest of a sentence that begins with the tool's name."""
-        if self.unhealthy and (cause := self.unhealthy.get((prepared.revision.restrictions.name, prepared.revision))):
-            return "unhealthy", f"is failing its health check ({cause})."
-        lack = self.executors[prepared.implementation].obstacle(prepared.revision)
-        return ("not_runnable", lack) if lack else None
+    def obstacle(self, prepared: PreparedRevision) -> Halt | None:
+        """Why this process cannot run the revision, if it cannot."""
+        revision = prepared.revision
+        if self.unhealthy and (cause := self.unhealthy.get((revision.restrictions.name, revision.hash))):
+            return unavailable(
+                Reason.UNHEALTHY, f'"{revision.restrictions.name}" is failing its health check ({cause}).'
+            )
+        lack = self.executors[prepared.implementation].obstacle(revision)
+        return unavailable(Reason.NOT_RUNNABLE, f'"{revision.restrictions.name}" {lack}') if lack else None

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class Deadlines:
+    """Cancels the task of each job that runs past its time-out."""
+
     def __init__(self) -> None:
         self._running: dict[object, tuple[float, asyncio.Task[Any]]] = {}
         self._late: dict[object, list[int]] = {}

@@ -12,6 +12,7 @@ from yarl import URL
 from toolcrib.clients.http import HttpClient
 from toolcrib.core.background import Background
 from toolcrib.core.masking import printable
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.base import Probe
 from toolcrib.executors.inline import InlineTools
@@ -73,7 +74,7 @@ class Health:
     async def _get(self, url: str) -> None:
         async with self._http_client.request("GET", URL(url)) as response:
             if response.status >= 400:
-                raise unavailable("unhealthy", f"It answered {response.status}.")
+                raise unavailable(Reason.UNHEALTHY, f"It answered {response.status}.")
 
     def _survey(self) -> None:
         old, self._watches = self._watches, {}
@@ -125,7 +126,7 @@ async def _failure(watch: _Watch) -> str | None:
     except TimeoutError:
         return f"no answer within {watch.check.timeout}"
     except Halt as halt:
-        busy = halt.result.status == "limited"
-        return None if busy else f"{halt.result.status}, {halt.result.reason}"
+        busy = halt.status == "limited"
+        return None if busy else f"{halt.status}, {halt.reason}"
     except (Exception, SystemExit) as error:
         return type(error).__name__

@@ -7,13 +7,28 @@ from yarl import URL
 from toolcrib.clients.http import HttpClient, read_capped
 from toolcrib.core import clock, jsontext
 from toolcrib.core.jsontext import Json
+from toolcrib.core.masking import masked
 from toolcrib.core.result import Halt
-from toolcrib.policy.expression import Outcome
+from toolcrib.policy.decision import Decision
+from toolcrib.policy.expression import Outcome, caller_facts
+from toolcrib.policy.policy import BoundRule
 from toolcrib.resources.base import seconds
 from toolcrib.resources.policy import Opa
 
 
-async def ask(http_client: HttpClient, opa: Opa, facts: Json) -> Outcome:
+async def answers(http_client: HttpClient, decision: Decision) -> dict[BoundRule, list[Outcome]]:
+    """Asks all of a decision's questions at once, each for every spec of the tool's."""
+    assert decision.tool and decision.arguments is not None
+    about = {"args": masked(decision.arguments, decision.sensitive), "caller": caller_facts(decision.request.caller)}
+    inputs = [about | {"tool": facts} for facts in decision.tool.facts]
+
+    async def answer(rule: BoundRule) -> list[Outcome]:
+        return [await _ask(http_client, rule.spec.opa, each) for each in inputs if rule.spec.opa]
+
+    return dict(zip(decision.questions, await asyncio.gather(*map(answer, decision.questions)), strict=True))
+
+
+async def _ask(http_client: HttpClient, opa: Opa, facts: Json) -> Outcome:
     body = jsontext.dump({"input": facts | {"now": clock.stamp()}})
     try:
         async with (

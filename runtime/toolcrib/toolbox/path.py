@@ -1,25 +1,38 @@
-"""The call path. The library, every integration and the gateway come through here."""
+"""The call path. The library, every integration and the gateway come through here.
+
+    find > policy on the caller > arguments > facts > policy on the call      (policy.decision)
+    > limits > approval > run > check and redact the result > audit           (the stages below)
+
+A stage ends a call by raising Halt. A call may wait at several stages, and the tools and policies may change while it
+does. So whenever its decision is outdated, it is judged again from the start, by `_decide`.
+"""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable
-from time import perf_counter
+from time import monotonic, perf_counter
 
+from msgspec.structs import replace
 from opentelemetry.trace import Span
 from pydantic_core import to_json
 
-from toolcrib.approvals.flow import PausedCalls
+from toolcrib.approvals.flow import ApprovalFlow
+from toolcrib.approvals.service import ApprovalService
 from toolcrib.core import jsontext, tracing
 from toolcrib.core.errors import ClusterError
-from toolcrib.core.masking import scrub
+from toolcrib.core.masking import leaves, masked
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, unavailable
+from toolcrib.executors.base import Job, Outdated
 from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.deadlines import Deadlines
+from toolcrib.toolbox.execute import execute, redacted
+from toolcrib.toolbox.judge import Judge
 from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
 from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 from toolcrib.toolbox.limits.rates import RateLimiter
-from toolcrib.toolbox.telemetry import metrics, record
-from toolcrib.toolbox.telemetry.audit import Audit
-from toolcrib.toolbox.telemetry.canary_counts import CanaryCounts
+from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
@@ -28,86 +41,163 @@ _SMALL = 1024
 
 
 class CallPath:
-    def __init__(
-        self,
-        turns: ConcurrencyLimiter,
-        rates: RateLimiter,
-        memory: MemoryBudget,
-        paused: PausedCalls,
-        audit: Audit,
-        canary_counts: CanaryCounts,
-    ) -> None:
-        self._memory, self._canary_counts = memory, canary_counts
-        self._turns, self._rates, self._paused, self._audit = turns, rates, paused, audit
+    """Takes calls through the stages, and gives each exactly one result and one record."""
+
+    def __init__(self, judge: Judge, rates: RateLimiter, approvals: ApprovalService, telemetry: Telemetry) -> None:
+        self._judge, self._rates, self._approvals, self._telemetry = judge.judge, rates, approvals, telemetry
+        self.memory, self.concurrency, self._deadlines = MemoryBudget(), ConcurrencyLimiter(), Deadlines()
         self._calls = self.open_calls = 0
 
-    async def run(self, call: Call, wait: float) -> Result:
+    async def stages(self, call: Call) -> Result:
         self._calls += 1
         if not self._calls % 64:  # Calls that never wait would otherwise starve the watches and the audit trail.
             await asyncio.sleep(0)
-        await call.admit()
-        assert call.version and call.shown
-        if call.sensitive or len(call.shown) > _SMALL:
-            self._hold(call)
-        if not call.verdict.need:
-            if call.verdict.limits:
-                await self._rates.charge(call)
-            if not self._turns.take_now(call.name, call.version):
-                self._hold(call)
-                await self._turns.take(call.name, call.version, call.caller)
-            try:
-                if call.stale:  # Something changed while the call was waiting.
-                    await call.admit()
-                if not call.verdict.need:
-                    return await self._rates.execute(call, self._turns.deadlines)
-            finally:
-                self._turns.give_back(call.name, call.straggler)
-        self._hold(call, copies=3)  # It also keeps those read back from its approval, and those in its result.
-        return await self._paused.request(call, wait, lambda: self._rates.charge(call))
 
-    def _hold(self, call: Call, copies: int = 1) -> None:
-        """Counts the call's arguments against the memory limit, until it has its result."""
-        text = call.shown if call.shown and not call.sensitive else to_json(call.arguments)
-        self._memory.hold(call, call.caller, footprint(text, copies))
+        await self._decide(call)
+        if call.decision.sensitive or len(call.decision.shown or b"") > _SMALL:
+            self._reserve_memory(call)
+        while True:
+            decision = call.decision
+            if call.approval or decision.verdict.requirement:
+                if pending := await self._await_approval(call):
+                    return pending
+            elif decision.verdict.limits:
+                await self._charge(call)
+
+            if not self.concurrency.try_acquire(call.decision):
+                self._reserve_memory(call)
+                await self.concurrency.acquire(call.decision)
+            try:
+                result = await (self._run_approved(call, call.approval) if call.approval else self._run(call))
+            finally:
+                self.concurrency.release(decision.request.name, call.job.straggler if call.job else None)
+            if result:  # Otherwise it turned out to lack approval, and goes back to wait for that.
+                return result
+
+    async def resume(self, call: Call, name: str, confirmed: bool | None = None) -> Result:
+        """Enters the path with a call that an approval describes. `confirmed` is the user's answer, if there is one."""
+        spec = (await self._approvals.owned(name, call.decision.request.caller))["spec"]
+        request, tool = (
+            replace(call.decision.request, name=spec["name"]),
+            call.catalogue.snapshot.tools.get(spec["name"]),
+        )
+        shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
+        call.decision = replace(call.decision, request=request, shown=shown)
+        call.approval = ApprovalFlow(self._approvals, self._judge, name, request, confirmed is True)
+        if confirmed is False:
+            await self._approvals.close(name, "Denied", "The user declined it", collected=True)
+        self._reserve_memory(call)
+        return await self.stages(call)
+
+    async def _decide(self, call: Call) -> None:
+        """Judges the call on the current snapshot. This is the one way to judge it, or to judge it again."""
+        request = call.decision.request
+        if call.decision.sensitive:
+            request = replace(request, sensitive=call.decision.sensitive)
+        decision = await (call.approval.review() if call.approval else self._judge(request))
+        if decision.refusal:
+            call.decision = call.refused(decision)
+            raise decision.refusal.copy()
+        call.decision = decision
+
+    def _reserve_memory(self, call: Call) -> None:
+        """A call that waits for approval also keeps the arguments read back from it, and those in its result."""
+        decision = call.decision
+        text = to_json(decision.arguments) if decision.sensitive else decision.shown or b""
+        copies = 3 if call.approval or decision.requirement else 1
+        self.memory.hold(call, decision.request.caller, footprint(text, copies))
+
+    async def _charge(self, call: Call) -> None:
+        call.charges = await self._rates.charge(call.decision, call.charges)
+
+    async def _await_approval(self, call: Call) -> Result | None:
+        """Gives the `pending` result, or None once the call may run. Rate limits count such a call when it asks."""
+        if not call.approval:
+            self._reserve_memory(call)
+            call.approval = await ApprovalFlow.ask(
+                self._approvals, self._judge, call.decision, lambda: self._charge(call)
+            )
+        approval, changed, give_up = call.approval, asyncio.Event(), monotonic() + call.wait
+        with self._approvals.listening(approval.name, changed), call.catalogue.listening(changed):
+            while True:
+                changed.clear()
+                await self._decide(call)
+                if not approval.lacking:
+                    call.charges = self._rates.waive(call.decision, call.charges)
+                    return None
+                if (left := give_up - monotonic()) <= 0:
+                    return approval.pending()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), min(left, approval.seconds_left))
+
+    async def _run_approved(self, call: Call, approval: ApprovalFlow) -> Result | None:
+        await approval.verify()
+        await self._decide(call)  # A denial or an edit may have come while it waited for its slot.
+        assert call.decision.prepared
+        if approval.lacking or not await approval.claim(call.decision.prepared.timeout):
+            return None
+
+        async def run() -> Result | None:
+            await self._charge(call)  # For any limit that was added while it waited for its slot.
+            return await self._run(call)
+
+        result = await approval.record(run, call.has_started)
+        if approval.edited and call.decision.shown:
+            note = f"An approver changed the arguments to {call.decision.shown.decode()}."
+            result.text = f"{note}\n{result.text}"
+            result.content = result.content and [{"type": "text", "text": note}, *result.content]
+        return result
+
+    async def _run(self, call: Call) -> Result | None:
+        """Runs a call that has its slot, on a decision that is current as the tool acts. None if it lacks approval."""
+        outdated = None
+        while True:
+            while call.is_outdated():
+                await self._decide(call)
+                if call.lacks_approval():
+                    if outdated:
+                        raise outdated
+                    return None
+                await self._charge(call)
+            decision, prepared, arguments = call.decision, call.decision.prepared, call.decision.arguments
+            assert prepared and arguments is not None
+            request, sensitive = decision.request, decision.sensitive
+            hidden = list(leaves([arguments[name] for name in sensitive & arguments.keys()])) if sensitive else ()
+            about = request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
+            call.job = job = Job(*about, call.is_outdated, call.on_progress)
+            try:
+                result = await execute(
+                    job, prepared, call.catalogue.executors[prepared.implementation], self._deadlines
+                )
+            except Outdated as halt:
+                call.job, outdated = None, halt.copy()
+            else:
+                return redacted(result, job) if hidden or job.secrets else result
 
     async def conclude(self, call: Call, work: Awaitable[Result], span: Span | None = None) -> Result:
         """Gives the call its one result and its one record, however `work` ends."""
         if span is None and tracing.wanted():
             with tracing.span("execute_tool") as span:
-                call.trace_id = tracing.trace_id(span)
                 return await self.conclude(call, work, span)
-        started = perf_counter()
+        started, rule = perf_counter(), None
         self.open_calls += 1
         try:
             result = await work
         except Halt as halt:
-            result = halt.result
+            result, rule = halt.result, halt.rule
         except ClusterError as error:
-            log.warning("approval for %s failed: %s", call.name, error)
-            result = unavailable("cluster", f"This call needs approval, which cannot be reached: {error}.").result
+            log.warning("approval for %s failed: %s", call.decision.request.name, error)
+            result = unavailable(Reason.CLUSTER, f"This call needs approval, which cannot be reached: {error}.").result
         except BaseException:
-            self._record(call, Result("error", "cancelled", "The host gave up on the call."), started, span)
+            result = Result("error", Reason.CANCELLED, "The host gave up on the call.")
             raise
-        if result.status != "ok":
-            # Toolcrib's own words are not searched: masking a "1" in them would give the value away.
-            text = scrub(result.text, call.secrets) if call.ran else result.text
-            result.text = jsontext.encodable(jsontext.clip(text, _MAX_FAILURE_TEXT))
-        self._record(call, result, started, span)
+        finally:
+            self.open_calls -= 1
+            if self.memory.used:
+                self.memory.release(call)
+            if result.status != "ok":
+                result.text = jsontext.encodable(jsontext.clip(result.text, _MAX_FAILURE_TEXT))
+            result.approval = call.approval.name if call.approval else None
+            result.revision = call.decision.prepared.hash if call.decision.prepared else None
+            self._telemetry.record(call, result, rule or call.decision.rule, perf_counter() - started, span)
         return result
-
-    def _record(self, call: Call, result: Result, started: float, span: Span | None) -> None:
-        seconds = perf_counter() - started
-        self.open_calls -= 1
-        if self._memory.used:
-            self._memory.release(call)
-        result.approval = call.approval
-        result.revision = call.version.revision if call.version else None
-        metrics.count(call.name if call.tool or call.approval else "", result.status, result.reason, seconds)
-        if call.version and call.version.canary_key:
-            self._canary_counts.count(call.version.canary_key, result)
-        if sinks := self._audit.sinks():
-            line = record.audit_record(call, result, seconds)
-            for sink in sinks:
-                sink.put(line)
-        if span:
-            record.describe(span, call, result)

@@ -10,7 +10,8 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
-from toolcrib.approvals.flow import PausedCalls
+from msgspec.structs import replace
+
 from toolcrib.approvals.service import ApprovalService
 from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
 from toolcrib.clients.http import HttpClient
@@ -22,17 +23,18 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
+from toolcrib.executors.base import Progress
 from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.mcp import McpTools
+from toolcrib.policy.decision import Decision, Request
 from toolcrib.state.heartbeat import HeartbeatReport
 from toolcrib.toolbox.batches import NO_ID, Batch, ToolCall, calls_in
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.health import Health
-from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
-from toolcrib.toolbox.limits.memory import MemoryBudget
+from toolcrib.toolbox.judge import Judge
 from toolcrib.toolbox.limits.rates import RateLimiter
 from toolcrib.toolbox.lists.lists import Lists
 from toolcrib.toolbox.lists.providers import Format
@@ -41,12 +43,12 @@ from toolcrib.toolbox.sources.cluster import ClusterSource
 from toolcrib.toolbox.sources.files import FileSource
 from toolcrib.toolbox.sources.heartbeat import Heartbeat
 from toolcrib.toolbox.telemetry import metrics
-from toolcrib.toolbox.telemetry.audit import Audit
-from toolcrib.toolbox.telemetry.canary_counts import CanaryCounts
+from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
 Function = TypeVar("Function", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
+OnProgress = Callable[[Progress], None] | None
 _NOBODY = Caller()
 
 
@@ -63,7 +65,6 @@ class Toolbox:
         namespace: str = "",
     ) -> None:
         self.agent, self.namespace = agent, namespace
-        self.memory = MemoryBudget()
         self._redis = redis
         self._background = background
         self._builtins = Builtins()
@@ -76,19 +77,19 @@ class Toolbox:
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
         self._lists = Lists(self.catalogue)
         self.approvals = ApprovalService(approvals, background, redis, namespace)
-        self._turns = turns = ConcurrencyLimiter()
-        self._audit, self._canary_counts = Audit(redis, namespace), CanaryCounts(redis, namespace, background)
+        self.catalogue.observers.append(lambda: self.approvals.observe(self.catalogue.snapshot))
         self.age: Callable[[], float] = lambda: 0
         """Seconds since the state was last known to be whole."""
-        self._rates = RateLimiter(redis, namespace, background)
-        self._paused = PausedCalls(self.approvals, turns, self._rates, self.memory, self.catalogue)
-        self._path = CallPath(turns, self._rates, self.memory, self._paused, self._audit, self._canary_counts)
+        self._judge, self._rates = Judge(self.catalogue, http_client), RateLimiter(redis, namespace, background)
+        self._telemetry = Telemetry(redis, namespace, background)
+        self._path = CallPath(self._judge, self._rates, self.approvals, self._telemetry)
+        self.memory = self._path.memory
         metrics.readers.add(self._readings)
 
     def _readings(self) -> dict[str, float]:
         sandbox = {f"sandbox_{name}_total": value for name, value in dataclasses.asdict(self.sandbox).items()}
         loaded = {"tools": len(self.catalogue.snapshot.tools), "state_age_seconds": self.age()}
-        calls = {"running_calls": self._turns.running, "call_memory_bytes": self.memory.used}
+        calls = {"running_calls": self._path.concurrency.running, "call_memory_bytes": self.memory.used}
         return sandbox | loaded | calls | {"unhealthy_tools": len(self.catalogue.unhealthy)}
 
     @classmethod
@@ -146,8 +147,7 @@ class Toolbox:
             await asyncio.sleep(0.01)
         metrics.readers.discard(self._readings)
         await self._rates.flush()
-        await self._canary_counts.flush()
-        await self._audit.aclose()
+        await self._telemetry.aclose()
         await self._background.aclose()
         for executor in self.catalogue.executors.values():
             await executor.close()
@@ -183,21 +183,33 @@ class Toolbox:
             self.identify(caller), format, group=group, permission=permission, query=query, limit=limit, strict=strict
         )
 
-    def begin(self, name: str, arguments: Any, caller: Caller | None) -> Call:
-        """A call that has not yet been judged or run."""
-        return Call(self.catalogue, self._http_client, self.catalogue.resolve(name), arguments, self.identify(caller))
+    def _request(self, name: str, arguments: Any, caller: Caller | None) -> Request:
+        return Request(self.catalogue.resolve(name), arguments, self.identify(caller))
+
+    def _begin(self, request: Request, wait: float = 0, on_progress: OnProgress = None) -> Call:
+        return Call(self.catalogue, Decision(request, self.catalogue.snapshot), wait, on_progress)
+
+    async def check(self, name: str, arguments: str | Json | None = None, caller: Caller | None = None) -> Decision:
+        """What the policies make of a call. Nothing runs, is counted or is recorded, and no approval is asked for."""
+        return await self._judge.judge(self._request(name, arguments, caller))
 
     async def call(
-        self, name: str, arguments: str | Json | None = None, caller: Caller | None = None, *, wait: float = 0
+        self,
+        name: str,
+        arguments: str | Json | None = None,
+        caller: Caller | None = None,
+        *,
+        wait: float = 0,
+        on_progress: OnProgress = None,
     ) -> Result:
         """Never raises for what a model or a tool did. Waits up to `wait` seconds for an approval."""
-        call = self.begin(name, arguments, caller)
-        return await self._path.conclude(call, self._path.run(call, wait))
+        call = self._begin(self._request(name, arguments, caller), wait, on_progress)
+        return await self._path.conclude(call, self._path.stages(call))
 
     async def refuse(self, name: str, caller: Caller | None = None) -> Result:
         """Answers, and records, a call to a tool that was not in the model's list. Nothing runs."""
-        call = self.begin(name, None, caller)
-        return await self._path.conclude(call, call.refuse())
+        call = self._begin(replace(self._request(name, None, caller), offered=False))
+        return await self._path.conclude(call, self._path.stages(call))
 
     async def call_batch(
         self, calls: object, caller: Caller | None = None, *, format: Format, wait: float = 0
@@ -221,15 +233,15 @@ class Toolbox:
 
         Sensitive arguments are not stored, so a call that has any needs them again, in `arguments`.
         """
-        call = self.begin("", arguments, caller)
-        return await self._path.conclude(call, self._paused.resume(call, approval, wait))
+        call = self._begin(self._request("", arguments, caller), wait)
+        return await self._path.conclude(call, self._path.resume(call, approval))
 
     async def confirm(
         self, approval: str, caller: Caller | None = None, *, approve: bool, arguments: str | Json | None = None
     ) -> Result:
         """Gives the user's answer to a call that needs `by: Caller`, and returns the call's result."""
-        call = self.begin("", arguments, caller)
-        return await self._path.conclude(call, self._paused.resume(call, approval, 0, approve is True))
+        call = self._begin(self._request("", arguments, caller))
+        return await self._path.conclude(call, self._path.resume(call, approval, approve is True))
 
     async def cancel_pending(self, caller: Caller | None = None) -> list[str]:
         """Cancels the calls of this caller's session that have not run, and returns their approvals' names."""

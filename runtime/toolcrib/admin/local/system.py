@@ -17,7 +17,7 @@ from toolcrib.admin import install
 from toolcrib.admin.local import programs
 from toolcrib.admin.local.home import AGENT, GATEWAY, Home
 from toolcrib.admin.local.processes import Processes, end_recorded
-from toolcrib.approvals.store import GUARD
+from toolcrib.approvals.guard import is_guarded
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.clients.redis import REDIS_URL
@@ -26,7 +26,7 @@ from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources import yamltext
 from toolcrib.resources.base import SECRET_LABEL
-from toolcrib.resources.kinds import APPROVAL, ROLE, SECRET
+from toolcrib.resources.kinds import ROLE, SECRET
 
 _CONTROLLERS = "garbagecollector,namespace,serviceaccount,serviceaccount-token,clusterrole-aggregation"
 _SECRETS_ROLE = "toolcrib-agent-secrets"
@@ -183,15 +183,8 @@ async def _accepts(url: str, token: str) -> bool:
 
 async def _guarded(cluster: Cluster) -> bool:
     """A new admission policy takes a moment to come into force."""
-    spec = {"tool": "a", "name": "a", "revision": "a", "arguments": "{}", "caller": {}, "requester": "nobody"}
-    spec |= {"by": "Approver", "count": 1, "why": "", "expiresAt": "2000-01-01T00:00:00Z"}  # type: ignore[dict-item]
-    try:
-        await cluster.create(APPROVAL, APPROVAL.new({"generateName": "probe-"}, spec=spec), dryRun="All")
-    except ClusterError as error:
-        if GUARD not in str(error):
-            raise
-        return True
-    return False
+    spec: Json = {"tool": "a", "name": "a", "revision": "a", "caller": {}, "requester": "nobody", "by": "Approver"}
+    return await is_guarded(cluster, spec | {"count": 1, "why": "", "expiresAt": "2000-01-01T00:00:00Z"}, {})
 
 
 async def _grant_tool_secrets(cluster: Cluster) -> None:

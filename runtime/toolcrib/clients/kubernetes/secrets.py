@@ -11,6 +11,7 @@ from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core.background import Background
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import unavailable
 from toolcrib.resources.base import SECRET_LABEL
 from toolcrib.resources.kinds import SECRET, labels_of
@@ -23,13 +24,13 @@ class Secrets(Protocol):
 
 def usable(name: str, secret: Json | None) -> dict[str, str]:
     if secret is None:
-        raise unavailable("secret", f'The Secret "{name}" does not exist.')
+        raise unavailable(Reason.SECRET, f'The Secret "{name}" does not exist.')
     if labels_of(secret).get(SECRET_LABEL) != "true":
-        raise unavailable("secret", f'The Secret "{name}" is not labelled {SECRET_LABEL}: "true".')
+        raise unavailable(Reason.SECRET, f'The Secret "{name}" is not labelled {SECRET_LABEL}: "true".')
     try:
         data = {key: base64.b64decode(value).decode() for key, value in (secret.get("data") or {}).items()}
     except (TypeError, ValueError):
-        raise unavailable("secret", f'The Secret "{name}" holds a value that is not UTF-8 text.') from None
+        raise unavailable(Reason.SECRET, f'The Secret "{name}" holds a value that is not UTF-8 text.') from None
     return data | dict(secret.get("stringData", {}))
 
 
@@ -72,4 +73,4 @@ class WatchedSecrets:
             if secret or (watch.answered.is_set() and not watch.informer.error):
                 return usable(name, secret)
         cause = watch.informer.error if watch and watch.informer.error else "it is not loaded"
-        raise unavailable("secret", f'The Secret "{name}" cannot be read: {cause}.')
+        raise unavailable(Reason.SECRET, f'The Secret "{name}" cannot be read: {cause}.')

@@ -18,6 +18,7 @@ from toolcrib.clients.mcp.wire import CLIENT, STATELESS, WITH_SESSIONS, Answer, 
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown, unavailable
 
 MAX_PAGES = 1000
@@ -55,7 +56,7 @@ class McpClient:
                 answer = await self._request(key, "tools/list", params, room)
             except Halt as halt:
                 too_long = f"The MCP server's list is over the limit of {MAX_LIST_BYTES // 2**20} MiB."
-                raise unavailable("upstream", _cause(halt, too_long)) from None
+                raise unavailable(Reason.UPSTREAM, _cause(halt, too_long)) from None
             if params.get("cursor") == "" and (answer.error or answer.status in (400, 422, 500)):
                 return tools
             page, cursor = _page(answer, first=not params)
@@ -69,7 +70,7 @@ class McpClient:
             seen |= {tool["name"]: tool for tool in fresh}
             cursors.add(cursor)
             params, room = {"cursor": cursor}, room - len(answer.data)
-        raise unavailable("upstream", f"The MCP server's list is over the limit of {MAX_PAGES:,} pages.")
+        raise unavailable(Reason.UPSTREAM, f"The MCP server's list is over the limit of {MAX_PAGES:,} pages.")
 
     async def call_tool(
         self,
@@ -92,7 +93,7 @@ class McpClient:
         if answer.status in (502, 504):  # A proxy says these when it has lost sight of the server.
             raise outcome_unknown(why)
         turned_away = answer.status == 401 or (answer.refused and answer.error.get("code") == _HEADER_MISMATCH)
-        raise unavailable("upstream", why) if turned_away else failed("upstream", why)
+        raise unavailable(Reason.UPSTREAM, why) if turned_away else failed(Reason.UPSTREAM, why)
 
     async def _request(
         self,
@@ -109,7 +110,7 @@ class McpClient:
             try:
                 session = slot.opening.result() if slot.opening.done() else await asyncio.shield(slot.opening)
                 if isinstance(session, str):
-                    raise unavailable("upstream", session)
+                    raise unavailable(Reason.UPSTREAM, session)
                 id = next(self._ids)
                 try:
                     answer = await session.ask(id, method, params, limit, schema, proceed)
@@ -124,7 +125,9 @@ class McpClient:
                 slot.requests -= 1
                 for evicted in self._sessions.evict():
                     self._end(evicted)
-        raise unavailable("upstream", f"{answer.fault(method)} It does not keep to the session that it just began.")
+        raise unavailable(
+            Reason.UPSTREAM, f"{answer.fault(method)} It does not keep to the session that it just began."
+        )
 
     async def _is_lost(self, session: Session) -> bool:
         """A tool that ran can cause a 400 or 404 too. It is the session's only if a harmless request gets one."""
@@ -204,17 +207,17 @@ class McpClient:
 def _page(answer: Answer, *, first: bool) -> tuple[list[Json], str | int | None]:
     """The tools in an answer to `tools/list`, and the next cursor."""
     if (result := answer.result) is None:
-        raise unavailable("upstream", answer.fault("tools/list"))
+        raise unavailable(Reason.UPSTREAM, answer.fault("tools/list"))
     page, cursor = result.get("tools"), result.get("nextCursor")
     if page is None and not first:
         page = []
     if type(page) is not list or not all(type(tool) is dict and type(tool.get("name")) is str for tool in page):
-        raise unavailable("upstream", "The MCP server's `tools` is not a list of objects with names.")
+        raise unavailable(Reason.UPSTREAM, "The MCP server's `tools` is not a list of objects with names.")
     if cursor is not None and type(cursor) not in (str, int):
-        raise unavailable("upstream", "The MCP server's `nextCursor` is not a string.")
+        raise unavailable(Reason.UPSTREAM, "The MCP server's `nextCursor` is not a string.")
     return page, cursor
 
 
 def _cause(halt: Halt, too_long: str) -> str:
     """Without what it says of a call's fate, which is untrue of a request that is not the call."""
-    return too_long if halt.result.reason == "output_too_large" else halt.cause
+    return too_long if halt.reason == Reason.OUTPUT_TOO_LARGE else halt.cause

@@ -95,7 +95,7 @@ class Loader:
 
     async def _wait_for_worker(self, entry: Entry, load: Load) -> Worker:
         if entry.failure and time.monotonic() < entry.failure[0]:
-            raise _copy(entry.failure[1])
+            raise entry.failure[1].copy()
         turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         entry.waiting.append(turn)
         self._supply(entry, load)
@@ -151,7 +151,7 @@ class Loader:
                 entry.failure = time.monotonic() + _FAILURE_SECONDS, halt
                 while entry.waiting:
                     if not (turn := entry.waiting.popleft()).done():
-                        turn.set_exception(_copy(halt))
+                        turn.set_exception(halt.copy())
             return
         finally:
             entry.loading -= 1
@@ -185,8 +185,3 @@ class Loader:
     async def close(self) -> None:
         await self._background.aclose()
         self.pool.close()
-
-
-def _copy(halt: Halt) -> Halt:
-    """Each call needs a result of its own."""
-    return Halt(halt.result.status, halt.result.reason, halt.cause, advice=halt.result.text[len(halt.cause) :])

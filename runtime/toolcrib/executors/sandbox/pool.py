@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from toolcrib.core.errors import ToolcribError
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import unavailable
 from toolcrib.executors.sandbox.spawner import Spawner
 from toolcrib.executors.sandbox.worker import Worker
@@ -116,7 +117,7 @@ class Pool:
             worker = Worker(self._spawner, pid, tool, claim.memory, cpu)
             await worker.connect(connection)
         except OSError as error:
-            raise unavailable("sandbox", f"The sandbox cannot start a worker: {error}.") from None
+            raise unavailable(Reason.SANDBOX, f"The sandbox cannot start a worker: {error}.") from None
         finally:
             self._forking.discard(claim)
             if not claim.answered.is_set():

@@ -15,6 +15,7 @@ import psutil
 from pydantic_core import to_json
 
 from toolcrib.core import jsontext
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, too_large
 from toolcrib.executors.sandbox.spawner import Spawner
 
@@ -65,7 +66,7 @@ class Worker(asyncio.Protocol):
             self._allowance -= len(frames)
             self._wake()
         if self._allowance < 0:
-            self.kill(failed("sandbox", f"The tool made more than {_MAX_FRAMES:,} requests in one call."))
+            self.kill(failed(Reason.SANDBOX, f"The tool made more than {_MAX_FRAMES:,} requests in one call."))
         elif self._unread > 2 * self._limit + _FRAME_SLACK:
             self.kill(too_large(self._limit))
         return None
@@ -100,7 +101,7 @@ class Worker(asyncio.Protocol):
         except BaseException as error:
             self.kill()
             if isinstance(error, ValueError | TypeError):
-                raise failed("result", f"The tool's answer is not usable JSON: {error}") from None
+                raise failed(Reason.RESULT, f"The tool's answer is not usable JSON: {error}") from None
             raise
 
     def _send(self, message: Any) -> None:
@@ -152,7 +153,7 @@ class Worker(asyncio.Protocol):
             with contextlib.suppress(OSError):
                 used = time.clock_gettime(~self.pid << 3 | 2)
                 if used - self._used > 0.001 and os.stat(f"/proc/{self.pid}/task").st_nlink - 2 > _MAX_THREADS:
-                    self.kill(failed("sandbox", f"The tool started more than {_MAX_THREADS} threads."))
+                    self.kill(failed(Reason.SANDBOX, f"The tool started more than {_MAX_THREADS} threads."))
         earned = self._cpu * (now - self._metered_at)
         self._credit = min(self._credit + earned - (used - self._used), self._cpu * _BURST_SECONDS)
         self._used, self._metered_at = used, now
@@ -161,4 +162,4 @@ class Worker(asyncio.Protocol):
 
 def _crashed(status: int) -> Halt:
     how = signal.strsignal(-status) if status < -1 else f"status {status}"
-    return failed("crashed", f"The tool's process ended without a result ({how}).")
+    return failed(Reason.CRASHED, f"The tool's process ended without a result ({how}).")

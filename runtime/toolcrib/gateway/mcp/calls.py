@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from toolcrib.core import jsontext, tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 from toolcrib.gateway.auth.identity import Identity
 from toolcrib.resources.base import GROUP
@@ -59,7 +60,7 @@ class McpCalls:
             return shaped(result, version)
         # The parsed arguments are let go: the wait may be long, and the memory limit no longer counts them.
         question, result.value = _question(result), None
-        if result.reason != "confirmation":
+        if result.reason != Reason.CONFIRMATION:
             result = await box.resume(approval, caller, wait=self._wait, arguments=arguments)
         elif not ask:
             requests = {"confirm": question}

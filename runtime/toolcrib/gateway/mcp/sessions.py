@@ -52,7 +52,7 @@ class Question:
     """Turns the answer to one call into an event stream, if the user has to be asked."""
 
     def __init__(self, box: Toolbox, source: streams.Streams, who: Identity, receive: Receive, send: Send) -> None:
-        self._known, self._source, self._who = box.approvals.store.known, source, who
+        self._approvals, self._source, self._who = box.approvals, source, who
         self._receive, self._send = receive, send
         self.asked = False
 
@@ -65,10 +65,10 @@ class Question:
         gone = asyncio.ensure_future(self._receive())
         gone.add_done_callback(lambda _: event.set())
         try:
-            with self._known.listening(approval, event):
+            with self._approvals.listening(approval, event):
                 async with contextlib.aclosing(self._source.wakings(self._who, event)) as wakings:
                     async for _ in wakings:
-                        now = self._known.by_name.get(approval)
+                        now = self._approvals.cached(approval)
                         if gone.done() or not now or (status := standing(now))["phase"] != "Pending":
                             break
                         for seal in seals.keys() & _seals(status):
@@ -95,7 +95,7 @@ async def hand_over(box: Toolbox, who: Identity, reply: Json) -> None:
             answered["message"] = " ".join([*_seals(status)[-15:], _seal(request_id, action)])
             conditions = [*(item for item in status["conditions"] if item["type"] != _ANSWERED), answered]
             with ClusterError.ignoring(409):
-                await box.approvals.store.set_status(approval, status | {"conditions": conditions})
+                await box.approvals.update_status(approval, status | {"conditions": conditions})
                 return
     except Halt:
         raise Refusal(400, "This reply is to no question that you were asked.") from None

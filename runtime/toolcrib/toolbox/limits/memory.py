@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.resources.base import amount
 
@@ -56,7 +57,7 @@ class MemoryBudget:
                 f"{self._limit // 2**20} MiB for all calls in progress ({CALL_MEMORY})."
             )
             advice = " The call did not run. Retry when others have ended, or send less."
-            raise Halt("limited", "memory_limit", cause, 1.0, advice=advice)
+            raise Halt("limited", Reason.MEMORY_LIMIT, cause, 1.0, advice=advice)
         self._holders[holder], self._by_owner[whose], self.used = (whose, size), own, used
 
     def release(self, holder: object) -> None:

@@ -8,21 +8,28 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from toolcrib.clients.redis import Counted, RedisStore, Window
 from toolcrib.core import jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import RedisUnavailable
-from toolcrib.core.result import Halt, Result
+from toolcrib.core.reasons import Reason
+from toolcrib.core.result import Halt
 from toolcrib.policy.access import sentence
+from toolcrib.policy.decision import Decision, Request
 from toolcrib.policy.policy import BoundRule
 from toolcrib.resources.base import seconds
-from toolcrib.toolbox.call import Call
-from toolcrib.toolbox.deadlines import Deadlines
-from toolcrib.toolbox.execute import execute
 
 _CHECK_SECONDS = 1.0
 _RESTORED_AT_ONCE = 1000
+
+
+class Charges(NamedTuple):
+    """The windows that a call has been counted in, and the limits in DryRun that would have refused it."""
+
+    windows: frozenset[str] = frozenset()
+    dry_run: tuple[BoundRule, ...] = ()
 
 
 class RateLimiter:
@@ -44,45 +51,28 @@ class RateLimiter:
         self._checking: asyncio.Task[None] | None = None
         self._busy_until = 0.0
 
-    async def charge(self, call: Call) -> None:
+    async def charge(self, decision: Decision, charges: Charges) -> Charges:
         """Counts the call against the limits that have yet to. Raises Halt if it is over one, and then none do."""
-        owed = [
-            pair for rule in call.verdict.limits if (pair := (_window(rule, call), rule))[0].key not in call.charged
-        ]
+        limits = ((_window(rule, decision.request), rule) for rule in decision.verdict.limits)
+        owed = [(window, rule) for window, rule in limits if window.key not in charges.windows]
         if full := await self._take([pair for pair in owed if pair[1].enforced]):
             wait, rule = full
-            limit, call.rule = rule.spec.rate_limit, rule.id
+            limit, name = rule.spec.rate_limit, decision.request.name
             assert limit
-            cause = f'"{call.name}" is limited to {limit.calls} calls per {limit.per} for each {limit.by} by '
+            cause = (
+                f'"{name}" is limited to {limit.calls} calls per {limit.per} for each {limit.by} by {sentence(rule)}'
+            )
             advice = f" The call did not run. Retry in {math.ceil(wait)} s."
-            raise Halt("limited", "rate_limit", cause + sentence(rule), wait, advice=advice)
-        call.charged |= {window.key for window, _ in owed}
-        if full := await self._take([pair for pair in owed if not pair[1].enforced]):
-            call.would_limit = [*call.would_limit, full[1]]
+            raise Halt("limited", Reason.RATE_LIMIT, cause, wait, advice=advice, rule=rule.id)
+        full = await self._take([pair for pair in owed if not pair[1].enforced])
+        return Charges(
+            charges.windows | {window.key for window, _ in owed}, charges.dry_run + (full[1:] if full else ())
+        )
 
-    def waive(self, call: Call) -> None:
+    def waive(self, decision: Decision, charges: Charges) -> Charges:
         """Marks the call's present limits as paid. An approved call was counted when it asked, perhaps elsewhere."""
-        call.charged |= {_window(rule, call).key for rule in call.verdict.limits}
-
-    async def execute(self, call: Call, deadlines: Deadlines) -> Result:
-        """Runs a call that has its turn, once every limit that was added while it waited has counted it.
-
-        An executor may wait again, for a worker or a connection. If a limit is added then, `Call.proceed` ends that
-        attempt before the tool acts, since it cannot wait for Redis itself. The call is counted here, and tried again.
-        """
-        while True:
-            if call.verdict.limits:
-                await self.charge(call)
-                try:
-                    call.proceed()  # Counting may have taken time.
-                except Halt as halt:
-                    if halt.result.reason != "limit_added":
-                        raise
-                    continue
-            result = await execute(call, deadlines)
-            if result.reason != "limit_added":
-                return result
-            call.ran = False
+        paid = {_window(rule, decision.request).key for rule in decision.verdict.limits}
+        return charges._replace(windows=charges.windows | paid)
 
     async def _take(self, limits: list[tuple[Window, BoundRule]]) -> tuple[float, BoundRule] | None:
         """Counts one call in all the windows, or else gives the longest wait and its rule."""
@@ -154,11 +144,11 @@ class RateLimiter:
         return (call for calls in list(self._calls.values()) for call in list(calls) if call.end > now)
 
 
-def _window(rule: BoundRule, call: Call) -> Window:
-    limit, caller = rule.spec.rate_limit, call.caller
+def _window(rule: BoundRule, request: Request) -> Window:
+    limit, caller = rule.spec.rate_limit, request.caller
     assert limit
     user = caller.user and (caller.tenant, caller.user)
-    subject = {"user": user, "tenant": caller.tenant, "agent": caller.agent, "tool": call.name}[limit.by]
+    subject = {"user": user, "tenant": caller.tenant, "agent": caller.agent, "tool": request.name}[limit.by]
     return Window(f"{rule.counter}:{_digest(subject or None)}", limit.calls, seconds(limit.per))
 
 

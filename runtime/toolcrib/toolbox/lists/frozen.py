@@ -4,6 +4,8 @@ from typing import Any, NoReturn
 
 from yaml.representer import SafeRepresenter
 
+from toolcrib.core.reasons import Reason
+
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise TypeError("this part of a tool's definition is shared, so it is read-only: change a copy.deepcopy() of it")
@@ -29,6 +31,7 @@ class FrozenList(list[Any]):
 # PyYAML goes by the exact type.
 SafeRepresenter.add_representer(FrozenDict, SafeRepresenter.represent_dict)
 SafeRepresenter.add_representer(FrozenList, SafeRepresenter.represent_list)
+SafeRepresenter.add_representer(Reason, lambda dumper, reason: dumper.represent_str(reason.value))
 
 
 def frozen(value: Any) -> Any:

@@ -12,6 +12,7 @@ from toolcrib.clients.kubernetes.secrets import WatchedSecrets
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.reasons import Reason
 from toolcrib.policy.access import Denial
 from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import NOT_LOADED, PolicySet, Snapshot
@@ -101,7 +102,7 @@ class ClusterSource:
         if isinstance(self._records, Unreadable):
             log.error("the policy state cannot be read (%s): every tool is unavailable", self._records.cause)
             return PolicySet(
-                denial=Denial("unavailable", "state_unreadable", "is under policies that cannot be read here.")
+                denial=Denial("unavailable", Reason.STATE_UNREADABLE, "is under policies that cannot be read here.")
             )
         compiled = {policy.name: policy for policy in self._catalogue.snapshot.policies.all}
         kept = (old if (old := compiled.get(r["name"])) and old.record == r else Policy(r) for r in self._records)

@@ -13,6 +13,7 @@ import uuid
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
+from toolcrib.core.reasons import Reason
 from toolcrib.resources.kinds import LEASE, POLICY, TOOL
 from toolcrib.state.heartbeat import HEARTBEAT_SECONDS, REPORT, SILENT_SECONDS, TOOLBOX_LABEL, HeartbeatReport
 from toolcrib.toolbox.catalogue import Catalogue
@@ -44,7 +45,7 @@ class Heartbeat:
         unreadable = {f"{TOOL.name}/{name}" for name in snapshot.unreadable}
         unreadable |= {f"{POLICY.name}/{policy.name}" for policy in snapshot.policies.all if policy.spec is None}
         closed = len(unreadable) > _NAMES or (
-            snapshot.policies.denial and snapshot.policies.denial.reason == "state_unreadable"
+            snapshot.policies.denial and snapshot.policies.denial.reason == Reason.STATE_UNREADABLE
         )
         unhealthy = sorted((name, cause) for (name, _), cause in self._catalogue.unhealthy.items())[:_NAMES]
         loaded = {

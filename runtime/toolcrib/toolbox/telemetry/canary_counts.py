@@ -6,9 +6,10 @@ import contextlib
 from toolcrib.clients.redis import RedisStore
 from toolcrib.core.background import Background
 from toolcrib.core.errors import RedisUnavailable
+from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 
-_OUT_OF_REACH = ("upstream", "secret", "unhealthy", "not_runnable", "not_started")
+_OUT_OF_REACH = (Reason.UPSTREAM, Reason.SECRET, Reason.UNHEALTHY, Reason.NOT_RUNNABLE, Reason.NOT_STARTED)
 
 
 class CanaryCounts:
@@ -19,7 +20,7 @@ class CanaryCounts:
     def count(self, canary_key: str, result: Result) -> None:
         """What the model, a policy or the host did is neither a success nor an error of the tool's."""
         failed = result.status in ("error", "timeout") or result.reason in _OUT_OF_REACH
-        if self._redis and result.reason != "cancelled" and (failed or result.status == "ok"):
+        if self._redis and result.reason != Reason.CANCELLED and (failed or result.status == "ok"):
             if not self._counts:
                 self._background.start(self.flush(after=0.25))
             counts = self._counts.setdefault(canary_key, [0, 0])

@@ -3,103 +3,110 @@
 import dataclasses
 import functools
 import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
 
+from msgspec import UNSET, Raw, Struct, UnsetType
 from opentelemetry.trace import Span, StatusCode
 from pydantic_core import to_json
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, tracing
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, scrub
-from toolcrib.core.result import Result
+from toolcrib.core.reasons import Reason
+from toolcrib.core.result import Result, Status
+from toolcrib.policy.decision import Decision
 from toolcrib.toolbox.call import Call
 
 MAX_ARGUMENTS = 8192
 MAX_RESULT = 1024
-_CALLER = [field.name for field in dataclasses.fields(Caller)]
 
 
-def audit_record(call: Call, result: Result, seconds: float) -> bytes:
-    text = result.text
-    if call.sensitive and call.ran:
+class AuditRecord(Struct, rename="camel"):
+    """One line of the audit trail. The fields that are unset are left out."""
+
+    time: datetime
+    tool: str
+    revision: str | None
+    status: Status
+    reason: Reason
+    rule: str | None
+    caller: Json
+    seconds: float
+    arguments: Raw | str | None
+    result: str
+    trace_id: str | None
+    approval: str | UnsetType = UNSET
+    approvers: Sequence[str] | UnsetType = UNSET
+    edited: bool | UnsetType = UNSET
+    dry_run: list[Json] | UnsetType = UNSET
+
+
+def audit_record(call: Call, result: Result, rule: str | None, seconds: float, span: Span | None) -> AuditRecord:
+    decision, job, text = call.decision, call.job, result.text
+    if job and decision.sensitive:
         text = MASK  # The tool may give a sensitive value back in a form that no search would find.
-    elif call.secrets and call.ran:
-        text = scrub(text, call.secrets)
-    began, micros = divmod(int((time.time() - seconds) * 1e6), 1_000_000)
-    head = _head(call.name[:253], result.revision, result.status, result.reason, call.rule, call.caller)
-    unusual = call.trace_id or call.approval or call.verdict.dry_run or call.would_limit
-    return b'{"time":"%b.%06dZ",%b,"seconds":%d.%06d,"arguments":%b,"result":%b,%b' % (
-        _second(began),
-        micros,
-        head,
-        seconds,
-        seconds % 1 * 1e6,
-        call.shown if call.shown and len(call.shown) <= MAX_ARGUMENTS else _arguments(call),
-        to_json(text if len(text) <= MAX_RESULT else jsontext.clip(text, MAX_RESULT)),
-        _tail(call) if unusual else b'"traceId":null}',
+    elif job and job.secrets:
+        text = scrub(text, job.secrets)
+    record = AuditRecord(
+        datetime.fromtimestamp(time.time() - seconds, UTC),
+        decision.request.name[:253],
+        result.revision,
+        result.status,
+        result.reason,
+        rule,
+        _caller(decision.request.caller),
+        int(seconds * 1e6) / 1e6,
+        Raw(decision.shown) if decision.shown and len(decision.shown) <= MAX_ARGUMENTS else _as_text(decision),
+        text if len(text) <= MAX_RESULT else jsontext.clip(text, MAX_RESULT),
+        tracing.trace_id(span) if span else None,
     )
-
-
-@functools.lru_cache(maxsize=2)
-def _second(moment: int) -> bytes:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)).encode()
+    if approval := call.approval:
+        record.approval, record.edited = approval.name, approval.edited
+        record.approvers = list(map(jsontext.encodable, approval.approvers))
+    if decision.verdict.dry_run or call.charges.dry_run:
+        would = (*decision.verdict.dry_run, *call.charges.dry_run)
+        record.dry_run = [{"rule": each.id, "action": each.action} for each in would]
+    return record
 
 
 @functools.lru_cache(maxsize=4096)
-def _head(tool: str, revision: str | None, status: str, reason: str, rule: str | None, caller: Caller) -> bytes:
-    """What many records share is written once."""
-    who = {name: value for name in _CALLER if (value := getattr(caller, name))}
-    head = {"tool": tool, "revision": revision, "status": status, "reason": reason, "rule": rule, "caller": who}
-    return jsontext.canonical(head).encode(errors="replace")[1:-1]
+def _caller(caller: Caller) -> Json:
+    fields = {name: value for name, value in dataclasses.asdict(caller).items() if value}
+    return dict(jsontext.parse(jsontext.encodable(jsontext.canonical(fields))))
 
 
-def _tail(call: Call) -> bytes:
-    tail: Json = {"traceId": call.trace_id}
-    if call.approval:
-        tail |= {"approval": call.approval, "approvers": call.approvers, "edited": call.edited}
-    if would := (*call.verdict.dry_run, *call.would_limit):
-        tail["dryRun"] = [{"rule": rule.id, "action": rule.action} for rule in would]
-    return to_json(tail)[1:]
-
-
-def _arguments(call: Call) -> bytes:
-    """Where they never met the schema, there is no telling which of them is sensitive."""
-    if call.shown:
-        return _clipped(call.shown)
-    if call.sensitive or not call.tool:
-        return to_json(MASK)
+def _as_text(decision: Decision) -> str | None:
+    """Arguments that are too long to keep whole, or that never met the schema and may hold anything."""
+    prepared = decision.prepared
+    if not decision.shown and (decision.sensitive or not prepared):
+        return MASK
     try:
-        sent = (call.version or call.tool.versions[-1]).parameters.without_undeclared(call.sent)
-        return _clipped(sent if isinstance(sent, str | bytes) else to_json(sent))
+        sent = decision.shown or (prepared and prepared.parameters.without_undeclared(decision.request.arguments))
+        start = (sent if isinstance(sent, str | bytes) else to_json(sent))[: MAX_ARGUMENTS + 1]
     except ValueError:
-        return b"null"
+        return None
+    text = start if isinstance(start, str) else start.decode(errors="replace")
+    return jsontext.encodable(jsontext.clip(text, MAX_ARGUMENTS))
 
 
-def _clipped(text: str | bytes) -> bytes:
-    start = text[: MAX_ARGUMENTS + 1]
-    return to_json(_plain(start if isinstance(start, str) else start.decode(errors="replace"), MAX_ARGUMENTS))
-
-
-def _plain(text: str, limit: int) -> str:
-    return jsontext.encodable(jsontext.clip(text, limit))
-
-
-def describe(span: Span, call: Call, result: Result) -> None:
+def describe(span: Span, decision: Decision, result: Result, rule: str | None) -> None:
     """Follows the GenAI conventions. Arguments, results and error text stay out."""
-    name = call.name if call.tool else None
+    name, caller = decision.request.name if decision.tool else None, decision.request.caller
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": name,
         "gen_ai.tool.type": "function",
-        "gen_ai.agent.name": call.caller.agent,
-        "gen_ai.conversation.id": call.caller.session,
+        "gen_ai.agent.name": caller.agent,
+        "gen_ai.conversation.id": caller.session,
         "toolcrib.status": result.status,
         "toolcrib.revision": result.revision,
-        "toolcrib.rule": call.rule,
-        "toolcrib.approval": call.approval,
+        "toolcrib.rule": rule,
+        "toolcrib.approval": result.approval,
     }
     if result.status not in ("ok", "pending"):
-        attributes["error.type"] = result.reason
+        attributes["error.type"] = str(result.reason)
         span.set_status(StatusCode.ERROR)
     span.set_attributes({key: value for key, value in attributes.items() if value})
     if name:
