@@ -2,6 +2,6 @@ apiVersion: v2
 name: toolcrib
 description: A Kubernetes operator and runtime for the tools that AI agents call
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"

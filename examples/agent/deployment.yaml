@@ -30,7 +30,7 @@ spec:
       containers:
         - name: agent
           # An image of your own needs the toolcrib package, and libseccomp2 for inline tools.
-          image: toolcrib:0.1.0
+          image: toolcrib:0.2.0
           command: [python, /agent/agent.py]
           env:
             # The chart writes this Secret into each namespace that it lists.

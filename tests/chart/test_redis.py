@@ -78,6 +78,7 @@ USES = {
     "audit_after": lambda fleet: fleet.audit_after("red"),
     "audit_removed": lambda fleet: fleet.audit_removed("red"),
     "restore": lambda fleet: fleet.restore("red", [Counted("a", "1", 0)]),
+    "claim": lambda fleet: fleet.claim("red", "a", 60),
     "remembers": lambda fleet: fleet.remembers("red"),
 }
 OPERATORS = {"audit_room", "audit_sizes", "trim_audit"}

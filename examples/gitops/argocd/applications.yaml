@@ -5,7 +5,7 @@ spec:
   project: default
   source:
     repoURL: https://git.example.com/platform/toolcrib.git
-    targetRevision: v0.1.0
+    targetRevision: v0.2.0
     path: charts/toolcrib
     helm:
       valuesObject:

@@ -11,7 +11,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       # Toolcrib is on no package index. Point this at your copy, at the version that your cluster runs.
-      - run: pip install "toolcrib @ git+https://git.example.com/platform/toolcrib.git@v0.1.0"
+      - run: pip install "toolcrib @ git+https://git.example.com/platform/toolcrib.git@v0.2.0"
       # The files, for faults by line. Then what will be applied, for a policy left out of kustomization.yaml.
       - name: Lint
         shell: bash
