@@ -29,7 +29,7 @@ lowest: .venv/installed
 	$(BIN)/uv pip install -q -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --all-extras
 	$(LOWEST)/bin/pytest $(FRAMEWORK_TESTS)
 
-# The chart on real pods: on kind, or on the cluster in TOOLCRIB_E2E_KUBECONFIG. See docs/install.md.
+# The chart on real pods: on kind, or on the cluster in TOOLCRIB_E2E_KUBECONFIG. See docs/how-to/install.md.
 e2e: .venv/installed
 	$(BIN)/pytest tests/e2e
 

@@ -55,7 +55,7 @@ def files() -> dict[str, str]:
     made = {f"crds/{name}": f"# {NOTICE}\n{text}" for name, text in (manifests | listing).items()}
     for name, text in manifests.items():
         made[f"charts/toolcrib/templates/generated/{name}"] = f"# {NOTICE}\n{template(text)}"
-    return made | {"docs/reference.md": reference()}
+    return made | {"docs/reference/fields.md": reference()}
 
 
 def main() -> None:

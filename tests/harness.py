@@ -72,7 +72,7 @@ def corpus_tools():
 
 
 def samples(page, language):
-    """The fenced blocks of one language in a page, such as `docs/tool.md`."""
+    """The fenced blocks of one language in a page, such as `docs/reference/tool.md`."""
     return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 

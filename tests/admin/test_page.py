@@ -28,7 +28,7 @@ async def test_only_the_launch_token_at_the_own_host_and_origin_is_answered(spac
     await offer_pay(space)
     approval = await space.cluster.get(APPROVAL, await ask(box))
     decision = {"name": approval["metadata"]["name"], "uid": approval["metadata"]["uid"], "verdict": "Approve"}
-    command = shlex.split(samples("docs/ui.md", "sh")[0])[1:]
+    command = shlex.split(samples("docs/how-to/ui.md", "sh")[0])[1:]
     async with running(*command, *space.options, env=environment()) as process, aiohttp.ClientSession() as http:
         origin, token = (await process.line("http://")).split("/#token=")
         right = {"Authorization": f"Bearer {token}", "Origin": origin}

@@ -31,7 +31,7 @@ async def red(own_system):
     async with Cluster(own_system.kubeconfig, namespace="red") as cluster:
         space = Space(own_system, cluster)
         if (await space.kubectl("get", "namespace/red", check=False)).returncode:
-            (block,) = (block for block in samples("docs/install.md", "sh") if "--server-side" in block)
+            (block,) = (block for block in samples("docs/how-to/install.md", "sh") if "--server-side" in block)
             await space.kubectl(*block.split()[1:], cwd=ROOT)
             await space.open()
             for name in ("blue", "platform"):

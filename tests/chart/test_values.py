@@ -29,7 +29,7 @@ async def test_bad_values_are_refused_with_their_cause(values, cause):
 
 
 async def test_the_values_in_the_manual_give_a_gateway_and_its_grants():
-    resources = await render(yaml.safe_load(samples("docs/install.md", "yaml")[0]))
+    resources = await render(yaml.safe_load(samples("docs/how-to/install.md", "yaml")[0]))
     assert container(resources, "toolcrib-gateway")["image"] == "example.com/platform/toolcrib:0.2.0"
     assert [role["rules"][0]["resourceNames"] for role in find(resources, "Role")] == [["weather-key"]] * 2
 

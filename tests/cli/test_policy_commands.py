@@ -50,7 +50,7 @@ async def test_the_stop_works_with_the_operator_down_and_outlasts_a_sync(space, 
 
 async def test_list_call_and_explain_see_tools_as_the_given_caller(space):
     source = "def execute(sql: str, page_size: int = 20): return sql + '\\x1b[2J'"
-    (rules,) = map(yaml.safe_load, samples("docs/toolpolicy.md", "yaml"))
+    (rules,) = map(yaml.safe_load, samples("docs/reference/toolpolicy.md", "yaml"))
     await space.put(rules, inline("database-query", source, requiredPermissions=["db_read"]))
     assert json.loads((await space.toolcrib("list", "-o", "json")).stdout) == []
     who = "--agent", "support-bot", "--user", "u", "--user-group", "support"

@@ -24,7 +24,9 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
 
 
 async def test_the_samples_of_the_kinds_pages_work(space, box, upstream):
-    search, count = (yaml.safe_load(samples(f"docs/{page}.md", "yaml")[0]) for page in ("tool", "inline-python"))
+    search, count = (
+        yaml.safe_load(samples(f"docs/reference/{page}.md", "yaml")[0]) for page in ("tool", "inline-python")
+    )
     search["spec"]["http"]["url"] = search["spec"]["http"]["url"].replace("http://tickets.support", upstream.url)
     await space.grant_secret("tickets")
     await space.approvers("alice")
@@ -34,13 +36,15 @@ async def test_the_samples_of_the_kinds_pages_work(space, box, upstream):
     assert (await answers(box, "word_count", "ok", {"text": "a b a", "distinct": True})).value == 2
     name = (await answers(box, "pay", "pending")).approval
     await space.kubectl(
-        *shlex.split(samples("docs/toolcallapproval.md", "sh")[0].replace("NAME", name))[1:], "--as=alice"
+        *shlex.split(samples("docs/reference/toolcallapproval.md", "sh")[0].replace("NAME", name))[1:], "--as=alice"
     )
     assert (await box.resume(name)).status == "ok"
 
 
 async def test_each_command_works_with_the_role_that_the_manual_gives(space, box, tmp_path):
-    rows = [line.split("|") for line in (ROOT / "docs/commands.md").read_text().split("\n\n")[2].splitlines()[2:]]
+    rows = [
+        line.split("|") for line in (ROOT / "docs/reference/commands.md").read_text().split("\n\n")[2].splitlines()[2:]
+    ]
     roles = {command: row[4].strip() for row in rows for command in re.findall(r"`(\w+)`", row[1])}
     assert roles.keys() == {command.__name__.rstrip("_") for command in COMMANDS}
     kubeconfigs = {}

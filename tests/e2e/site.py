@@ -55,8 +55,8 @@ class Site:
         return await self.run("helm", "-n", SYSTEM, *arguments, **options)
 
     async def page(self, command):
-        """Runs the block of docs/install.md that holds this command, with our values."""
-        (block,) = (block for block in samples("docs/install.md", "sh") if command in block)
+        """Runs the block of docs/how-to/install.md that holds this command, with our values."""
+        (block,) = (block for block in samples("docs/how-to/install.md", "sh") if command in block)
         (self.folder / "values.yaml").write_text(yamltext.dump([self.values]))
         return await self.run("sh", "-ec", block, cwd=self.folder)
 

@@ -25,7 +25,7 @@ from tests.harness import inline, run, samples, tool, toolcrib, until
 from toolcrib.resources import yamltext
 
 ADD = inline("add", "def execute(a: int, b: int) -> int:\n    print('noise')\n    return a + b")
-CURL, TOKEN, STDIO = samples("docs/gateway.md", "sh")
+CURL, TOKEN, STDIO = samples("docs/reference/gateway.md", "sh")
 
 
 async def test_the_page_s_commands_work_and_sigterm_drains_calls_ends_streams_and_flushes_audit(

@@ -145,7 +145,7 @@ async def test_under_argo_a_team_is_added_by_one_change_of_values(space, tmp_pat
 
 async def test_the_pages_command_adds_the_health_checks_to_argo(space):
     await space.kubectl("create", "configmap", "argocd-cm", "--from-literal=kept=yes")
-    (script,) = samples("docs/gitops.md", "sh")
+    (script,) = samples("docs/how-to/gitops.md", "sh")
     await space.kubectl(*script.removeprefix("kubectl -n argocd").split(), cwd=ROOT)
     patched = json.loads((await space.kubectl("get", "configmap", "argocd-cm", "-ojson")).stdout)["data"]
     assert patched == {"kept": "yes"} | example("argocd/health.yaml")[0]["data"]

@@ -119,7 +119,9 @@ async def check_example(example, page):
     file = ROOT / f"examples/frameworks/{example}.py"
     output = (await run(sys.executable, file, stdin="y\n")).stdout
     assert "scripted model" in output and "Allow refund" in output and "Refunded 20.00 on A-17 for u-17" in output
-    shown = {line.strip() for block in samples(f"docs/frameworks/{page}.md", "python") for line in block.splitlines()}
+    shown = {
+        line.strip() for block in samples(f"docs/how-to/frameworks/{page}.md", "python") for line in block.splitlines()
+    }
     assert shown and not shown - {line.strip() for line in file.read_text().splitlines()}
 
 

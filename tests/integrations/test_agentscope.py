@@ -342,7 +342,7 @@ async def test_the_pages_samples_run(space, box):
         return True
 
     scope = {"box": box, "model": model, "toolkit": Toolkit(), "ask_user": ask_user}
-    adding, pausing, registering = samples("docs/frameworks/agentscope.md", "python")
+    adding, pausing, registering = samples("docs/how-to/frameworks/agentscope.md", "python")
     for sample in (adding, registering, pausing):
         if running := eval(compile(sample, "agentscope.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), scope):
             await running

@@ -87,7 +87,7 @@ class TestScenarios(scenarios.Scenarios):
 class GraphDriver(Driver):
     def build(self, model, crib, tools):
         scope = {"model": model, "crib": crib}
-        exec(samples("docs/frameworks/langgraph.md", "python")[0], scope)
+        exec(samples("docs/how-to/frameworks/langgraph.md", "python")[0], scope)
         return scope["graph"].compile()
 
 

@@ -60,7 +60,7 @@ async def test_with_no_stable_revision_the_others_get_no_tool(offline):
 
 
 async def test_a_failing_canary_is_rolled_back_for_good_and_never_touches_a_stable_user(space, box):
-    (rollout,) = map(yaml.safe_load, samples("docs/change.md", "yaml"))
+    (rollout,) = map(yaml.safe_load, samples("docs/how-to/change.md", "yaml"))
     bad = version("failing", **rollout)
     await space.put(version("one"))
     await space.put(bad)

@@ -97,7 +97,7 @@ async def test_what_cannot_be_a_tool_is_listed_and_no_other_tool_is_taken_over(s
 
 async def test_the_documented_server_gets_its_secret_by_name(space, box, server, mcp_servers):
     upstream = await mcp_servers([defined("create_issue"), defined("delete_repository")])
-    manifest = yaml.safe_load(samples("docs/toolserver.md", "yaml")[0])
+    manifest = yaml.safe_load(samples("docs/reference/toolserver.md", "yaml")[0])
     manifest["spec"]["mcp"]["url"] = upstream.url
     await space.put(secret("github", token="PLANTED-token"), manifest)
     assert 'needs `get` on the Secret "github"' in await space.reason("github", "Unreachable", SERVER)

@@ -53,7 +53,7 @@ async def test_fetch_reaches_only_the_listed_site_even_when_redirected(tmp_path,
 
 
 async def test_the_rules_in_the_manual_allow_only_what_they_list(offline):
-    policies = map(yaml.safe_load, samples("docs/sql-and-url.md", "yaml"))
+    policies = map(yaml.safe_load, samples("docs/reference/sql-and-url.md", "yaml"))
     box = await offline(tool("query"), tool("fetch"), *policies)
     for name, arguments, status in [
         ("query", {"sql": "SELECT count(*) FROM orders"}, "ok"),

@@ -206,6 +206,6 @@ def test_a_result_is_never_repaired_or_quoted():
 
 
 def test_the_example_in_the_manual_is_true():
-    schema, repairable, repaired, wrong = map(json.loads, samples("docs/arguments.md", "json"))
+    schema, repairable, repaired, wrong = map(json.loads, samples("docs/reference/arguments.md", "json"))
     assert gives(schema, repairable, repaired)
-    assert [refusal(schema, wrong) + "\n"] == samples("docs/arguments.md", "text")
+    assert [refusal(schema, wrong) + "\n"] == samples("docs/reference/arguments.md", "text")

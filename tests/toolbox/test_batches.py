@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from tests.harness import ANY_OBJECT, ROOT, run, samples, tool, until
 from tests.upstreams.servers import everything  # noqa: F401
-from toolcrib import Batch, Result, ToolcribError
+from toolcrib import Batch, Reason, Result, ToolcribError
 from toolcrib.core.jsontext import dump
 from toolcrib.resources.kinds import SERVER
 from toolcrib.toolbox.batches import calls_in
@@ -227,25 +227,29 @@ def test_mcp_params_get_a_bare_result_whose_structured_content_is_json():
     assert mcp_types.CallToolResult.model_validate(answer).structured_content == {"day": "2030-01-31"}
 
 
-@pytest.mark.parametrize("source", samples("docs/python.md", "python"), ids=["async", "batch"])
+@pytest.mark.parametrize("source", samples("docs/reference/python.md", "python"), ids=["async", "batch"])
 async def test_the_manuals_samples_print_what_they_say(tmp_path, source):
-    (tmp_path / "tools.yaml").write_text(*samples("docs/python.md", "yaml"))
+    (tmp_path / "tools.yaml").write_text(*samples("docs/reference/python.md", "yaml"))
     printed = (await run(sys.executable, "-c", source, cwd=tmp_path)).stdout
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", source)
 
 
 def test_the_manual_lists_every_reason_that_the_source_names():
-    rows = re.findall(r"^\| `(\w+)` \| (`.*?`) \|", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| (`.*?`) \|", (ROOT / "docs/reference/python.md").read_text(), re.MULTILINE)
     listed = {(status, reason) for status, reasons in rows for reason in re.findall(r"`(\w+)`", reasons)}
     implied = {"denied": ["denied"], "unavailable": ["unavailable"], "failed": ["error"], "_busy": ["limited"]}
-    implied |= {"Halt": [], "Result": [], "Bar": []}
+    implied |= {"Halt": [], "Result": [], "Denial": []}
+
+    def constant(node):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "Reason":
+            return Reason[node.attr]
+        return node.value if isinstance(node, ast.Constant) else None
+
     named = set()
     for file in (ROOT / "runtime/toolcrib").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Call) and (start := implied.get(getattr(node.func, "id", ""))) is not None:
-                named.add(
-                    (*start, *(getattr(a, "value", None) if type(a) is ast.Constant else None for a in node.args))[:2]
-                )
+                named.add((*start, *map(constant, node.args))[:2])
     only_in_the_audit = ("error", "cancelled")
-    named.discard(("unavailable", "limit_added"))  # The call path catches this one, and tries again.
     assert {pair for pair in named if len(pair) == 2 and all(pair)} - listed == {only_in_the_audit}
+    assert set(Reason) - {reason for _, reason in listed} == {"cancelled"}

@@ -235,7 +235,7 @@ def test_an_exported_schema_allows_every_value_that_the_original_does():
 
 async def test_the_sample_in_the_manual_runs(offline):
     box = await offline(tool("mail", name="mail.send", description="Send an email."), tool("other"))
-    [sample], scope = samples("docs/tool-lists.md", "python"), {"box": box, "Caller": Caller}
+    [sample], scope = samples("docs/reference/tool-lists.md", "python"), {"box": box, "Caller": Caller}
     await eval(compile(sample, "sample", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), scope)
     assert scope["result"].value == {"to": "ops@example.com"} and names(box) == ["mail.send", "other"]
 

@@ -124,11 +124,14 @@ async def test_a_list_follows_the_cluster(space, box):
 
 async def test_callers_who_are_given_different_versions_get_different_lists(offline):
     box = await offline(tool("t", description="Canary."))
-    [canary] = box.catalogue.snapshot.tools["t"].versions
+    [canary] = box.catalogue.snapshot.tools["t"].prepared_revisions
     publish(box, tool("t", description="Stable."))
     split = box.catalogue.snapshot.tools["t"]
-    split.versions.append(canary)
-    split.by_caller, split.version_for = True, lambda caller: {"a": split.versions[0], "b": canary}.get(caller.user)
+    split.prepared_revisions.append(canary)
+    split.by_caller, split.revision_for = (
+        True,
+        lambda caller: {"a": split.prepared_revisions[0], "b": canary}.get(caller.user),
+    )
     box.catalogue.touch()
     listed = [[entry["description"] for entry in box.tools(Caller(user), "mcp")] for user in "abc"]
     assert listed == [["Stable."], ["Canary."], []]
@@ -180,7 +183,7 @@ def offered_one_by_one(catalogue, caller):
     """What a list must hold, with nothing shared between callers."""
     snapshot = catalogue.snapshot
     for name, each in sorted(snapshot.tools.items()):
-        version = each.version_for(caller)
+        version = each.revision_for(caller)
         verdict = snapshot.policies.verdict(snapshot.policies.access(each), caller)
         if version and not verdict.denial and not catalogue.obstacle(version):
             yield name

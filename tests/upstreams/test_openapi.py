@@ -371,7 +371,7 @@ async def test_a_tool_server_serves_a_document(space, box, upstream, upstreams, 
         return web.Response(text=PETS)
 
     (host := await upstreams()).answer = pets
-    server = yaml.safe_load(samples("docs/openapi.md", "yaml")[0])
+    server = yaml.safe_load(samples("docs/how-to/openapi.md", "yaml")[0])
     server["spec"]["openapi"] = {"url": host.url, "baseUrl": f"{upstream.url}/v1"}
     if source == "configMapKeyRef":
         await space.apply(CONFIG_MAP.new({"name": "pets"}, data={"api": PETS}))
