@@ -105,10 +105,8 @@ class ApprovalFlow:
         decision, self.approvers, self.edited, self.lacking = weighed
         self._request = replace(self._request, sensitive=decision.sensitive)
         if not decision.refusal and (cause := self._service.stops.cause(self._approval, self._request.caller)):
-            revoked = Halt(
-                "denied", Reason.APPROVAL_CANCELLED, cause, advice=". The call did not run. Do not retry it."
-            )
-            return replace(decision, refusal=revoked)
+            advice = ". The call did not run. Do not retry it."
+            return replace(decision, refusal=Halt("denied", Reason.APPROVAL_CANCELLED, cause, advice=advice))
         return decision
 
     async def _ended(self, status: Json) -> Decision:
@@ -161,15 +159,14 @@ class ApprovalFlow:
     async def record(self, run: Callable[[], Awaitable[Result | None]], started: Callable[[], bool]) -> Result:
         """Runs a claimed call, and records how it ended. `run` gives None if the call lacks approval after all."""
         phase: Phase
+        used_before = False
         try:
-            if await self._service.was_used(self._approval):
+            if used_before := await self._service.was_used(self._approval):
                 raise _ending({"phase": "Unknown", "message": RESTORED})
             if (result := await run()) is None:
                 raise denied(Reason.POLICY, "The policy changed just before the call could start.")
         except Halt as halt:
-            phase, message = (
-                ("Unknown", RESTORED) if halt.reason == Reason.OUTCOME_UNKNOWN else ("Cancelled", _void(halt))
-            )
+            phase, message = ("Unknown", RESTORED) if used_before else ("Cancelled", _void(halt))
             await self._service.finish(self._approval, phase, message)
             raise
         except asyncio.CancelledError:

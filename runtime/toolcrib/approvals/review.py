@@ -1,6 +1,7 @@
 """Shows calls that wait for a person, and records that person's decision."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import AsyncIterator, Iterable
 
@@ -95,10 +96,8 @@ async def watch(cluster: Cluster, name: str | None, *, everything: bool) -> Asyn
 
 async def woken(changed: asyncio.Event) -> None:
     """Returns within a second even with no change, because calls expire by the clock."""
-    try:
+    with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(changed.wait(), 1)
-    except TimeoutError:
-        return
 
 
 def summary(approval: Json) -> Json:
@@ -159,7 +158,7 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
             return None
         if len(edit.encode()) > MAX_SPEC_BYTES:
             raise ToolcribError(f"the edit is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
-        schema, sensitive = await _terms(cluster, spec)
+        schema, sensitive = await _schema_and_sensitive(cluster, spec)
         for name in sorted(sensitive & arguments.keys()):
             if name not in withheld or arguments[name] != MASK:
                 raise ToolcribError(f'"{name}" is sensitive, and cannot be edited')
@@ -169,7 +168,7 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
     return edit
 
 
-async def _terms(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
+async def _schema_and_sensitive(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
     tool = await cluster.get(TOOL, spec["tool"])
     served = (tool["status"].get("revision"), tool["status"].get("canary", {}).get("revision")) if tool else ()
     name = history.revision_name(tool, spec["revision"]) if tool and spec["revision"] in served else ""
@@ -180,10 +179,8 @@ async def _terms(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
             f"{spec['revision']}. Approve the call as it is, or deny it"
         )
     python = revision.definition.python
-    return as_meant(schema, python.source if python else None), {
-        *spec.get("sensitive", ()),
-        *revision.restrictions.sensitive,
-    }
+    sensitive = {*spec.get("sensitive", ()), *revision.restrictions.sensitive}
+    return as_meant(schema, python.source if python else None), sensitive
 
 
 def _validate(schema: Json, arguments: Json, original: Json, withheld: Json) -> None:

@@ -36,13 +36,8 @@ class Index:
         self._by: defaultdict[object, list[ToolState]] = defaultdict(list)
         for state in self._all:
             for restrictions in state.all_restrictions:
-                for key in {
-                    restrictions.name,
-                    state.resource,
-                    *state.aliases,
-                    (restrictions.group,),
-                    *restrictions.labels.items(),
-                }:
+                names = restrictions.name, state.resource, *state.aliases
+                for key in {*names, (restrictions.group,), *restrictions.labels.items()}:
                     self._by[key].append(state)
         self._names = sorted(key for key in self._by if isinstance(key, str))
 
@@ -79,10 +74,8 @@ def may_select_server(selector: ToolSelector | None, name: str, server: ToolServ
 
 
 def _may_name(pattern: str, name: str, server: ToolServerSpec) -> bool:
-    start, prefixes = (
-        _fixed_start(pattern),
-        (f"{default_name(name)}_" if server.prefix is None else server.prefix, f"{name}-"),
-    )
+    start = _fixed_start(pattern)
+    prefixes = f"{default_name(name)}_" if server.prefix is None else server.prefix, f"{name}-"
     return start.startswith(prefixes) or (start != pattern and any(prefix.startswith(start) for prefix in prefixes))
 
 
@@ -107,9 +100,8 @@ def _idle_entries(policy: Policy, selected: list[ToolState], servers: dict[str, 
         known = pattern in names or any(map(wildcards([pattern]).match, names))
         if not known and not any(_may_name(pattern, *server) for server in servers.items()):
             yield SpecError(("spec", "tools", "names", place), f'"{pattern}" selects no Tool')
-    groups = {restrictions.group for restrictions in all_restrictions} | {
-        server.template.group for server in servers.values()
-    }
+    groups = {restrictions.group for restrictions in all_restrictions}
+    groups |= {server.template.group for server in servers.values()}
     for place, group in enumerate(policy.tools.groups or ()):
         if group not in groups:
             yield SpecError(("spec", "tools", "groups", place), f'"{group}" selects no Tool')

@@ -144,9 +144,8 @@ def decide(snapshot: Snapshot, request: Request, facts: Facts) -> Decision:
 
 def _revision_changed() -> Halt:
     cause = "The tool has changed since approval was asked for, so that approval is void."
-    return Halt(
-        "denied", Reason.REVISION_CHANGED, cause, advice=" The call did not run. Call it afresh if it is still wanted."
-    )
+    advice = " The call did not run. Call it afresh if it is still wanted."
+    return Halt("denied", Reason.REVISION_CHANGED, cause, advice=advice)
 
 
 def _holding(

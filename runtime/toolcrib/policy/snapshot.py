@@ -31,7 +31,7 @@ class PreparedRevision:
 
     def __init__(self, revision: Revision) -> None:
         self.revision = revision
-        self.hash = revision.hash
+        self.name, self.hash = revision.restrictions.name, revision.hash
         self.implementation = revision.definition.implementation
         self.limits = revision.definition.limits
         self.timeout = seconds(self.limits.timeout)

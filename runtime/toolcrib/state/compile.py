@@ -25,11 +25,13 @@ from toolcrib.schemas.walk import argument_names
 from toolcrib.state.format import FORMAT, Canary, Revision, ToolState
 
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
-_CONTROLS = {field.alias for field in NamedRestrictions.model_fields.values()}
+_RESTRICTING_FIELDS = {field.alias for field in NamedRestrictions.model_fields.values()}
 CONTENT = {field.alias for field in Definition.model_fields.values()}
 
 
 class Compiled(NamedTuple):
+    """The state to serve for a Tool, if any, and what is wrong with its spec, if anything."""
+
     state: ToolState | None
     problem: SpecError | None
     reason: str = "InvalidSpec"
@@ -49,7 +51,7 @@ def compile_tool(resource: Json, previous: ToolState | None = None, endpoint: En
     if SERVER_INVALID_LABEL in labels_of(resource):
         return Compiled(keep_last_good(resource, previous), SpecError((), "The spec of its ToolServer is invalid"))
     try:
-        revision = _release(resource, endpoint)
+        revision = _revision(resource, endpoint)
         if (verdict := rolled_back(resource)).get("revision") == revision.hash:
             failure = SpecError((), f"Revision {revision.hash} was rolled back: {verdict['message']}")
             return Compiled(keep_last_good(resource, previous), failure, "RolledBack")
@@ -81,9 +83,9 @@ def keep_last_good(resource: Json, previous: ToolState | None, without: str = ""
         stable = None
     if canary and (canary.revision.server == without or canary.revision.hash == rolled_back(resource).get("revision")):
         canary = None
-    return (
-        _state(resource, stable=stable, canary=canary, unserved=restrictions_of(resource)) if stable or canary else None
-    )
+    if not (stable or canary):
+        return None
+    return _state(resource, stable=stable, canary=canary, unserved=restrictions_of(resource))
 
 
 def _state(resource: Json, **fields: Any) -> ToolState:
@@ -94,9 +96,9 @@ def _state(resource: Json, **fields: Any) -> ToolState:
 
 def restrictions_of(resource: Json) -> Restrictions:
     name = default_name(resource["metadata"]["name"])
-    controls = {key: value for key, value in resource.get("spec", {}).items() if key in _CONTROLS}
+    fields = {key: value for key, value in resource.get("spec", {}).items() if key in _RESTRICTING_FIELDS}
     try:
-        return Restrictions.read({"name": name, "labels": labels_of(resource)} | controls)
+        return Restrictions.read({"name": name, "labels": labels_of(resource)} | fields)
     except SpecError:
         return Restrictions(name=name, enabled=False)  # Restrictions that cannot be read are taken at their strictest.
 
@@ -107,7 +109,7 @@ def check_size(resource: Json) -> None:
         raise SpecError(("spec",), f"{size // 1024} KiB is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
 
 
-def _release(resource: Json, endpoint: Endpoint | None) -> Revision:
+def _revision(resource: Json, endpoint: Endpoint | None) -> Revision:
     check_size(resource)
     spec = ToolSpec.read(resource.get("spec"), "spec")
     restrictions = restrictions_of(resource)

@@ -58,6 +58,8 @@ class Canary(Model):
 
 
 class ToolState(Model):
+    """All that a Toolbox needs of one Tool. Each is stored in a ConfigMap of its own."""
+
     format: Literal[1]
     resource: str
     uid: str

@@ -18,7 +18,7 @@ SILENT_SECONDS = 60
 
 
 class HeartbeatReport(BaseModel):
-    """Unknown fields are ignored, since Toolboxes and the operator are upgraded apart."""
+    """What a Toolbox has loaded. Unknown fields are ignored, since Toolboxes and the operator are upgraded apart."""
 
     version: str = ""
     agent: str | None = None
@@ -35,6 +35,8 @@ class HeartbeatReport(BaseModel):
 
 
 class Pod(NamedTuple):
+    """One Toolbox, as its Lease describes it. It is silent if the Lease has not been renewed in time."""
+
     name: str
     report: HeartbeatReport
     silent: bool

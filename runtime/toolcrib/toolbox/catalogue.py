@@ -71,16 +71,11 @@ class Catalogue:
 
     def serves(self, name: str, code: str) -> bool:
         tool = self.snapshot.tools.get(name)
-        return tool is not None and any(
-            prepared.revision.definition.code == code for prepared in tool.prepared_revisions
-        )
+        return tool is not None and any(revision.definition.code == code for revision in tool.state.revisions)
 
     def obstacle(self, prepared: PreparedRevision) -> Halt | None:
         """Why this process cannot run the revision, if it cannot."""
-        revision = prepared.revision
-        if self.unhealthy and (cause := self.unhealthy.get((revision.restrictions.name, revision.hash))):
-            return unavailable(
-                Reason.UNHEALTHY, f'"{revision.restrictions.name}" is failing its health check ({cause}).'
-            )
-        lack = self.executors[prepared.implementation].obstacle(revision)
-        return unavailable(Reason.NOT_RUNNABLE, f'"{revision.restrictions.name}" {lack}') if lack else None
+        if self.unhealthy and (cause := self.unhealthy.get((prepared.name, prepared.hash))):
+            return unavailable(Reason.UNHEALTHY, f'"{prepared.name}" is failing its health check ({cause}).')
+        lack = self.executors[prepared.implementation].obstacle(prepared.revision)
+        return unavailable(Reason.NOT_RUNNABLE, f'"{prepared.name}" {lack}') if lack else None

@@ -39,9 +39,8 @@ async def execute(job: Job, prepared: PreparedRevision, executor: Executor, dead
         if isinstance(error, asyncio.CancelledError) and task.cancelling() > (cancels if late is None else late):
             raise  # The host cancelled the call. Any other CancelledError is the deadline's, or the tool's own.
         if late is not None:
-            cause = (
-                f"The tool {'gave no result' if job.started else 'could not start'} within {prepared.limits.timeout}."
-            )
+            what = "gave no result" if job.started else "could not start"
+            cause = f"The tool {what} within {prepared.limits.timeout}."
             advice = " It may still have had an effect. Retry only if that is safe."
             return _ending(job, Halt("timeout", Reason.TIMEOUT, cause, advice=advice))
         trace = jsontext.clip(scrub("".join(traceback.format_exception(error)), job.hidden), 20_000)

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 import random
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -11,7 +10,6 @@ from yarl import URL
 
 from toolcrib.clients.http import HttpClient
 from toolcrib.core.background import Background
-from toolcrib.core.masking import printable
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.base import Probe
@@ -20,13 +18,11 @@ from toolcrib.resources.base import seconds
 from toolcrib.resources.tool import HealthCheck
 from toolcrib.state.format import Revision
 from toolcrib.toolbox.catalogue import Catalogue
-from toolcrib.toolbox.load_checks import LoadChecks
-
-log = logging.getLogger("toolcrib")
+from toolcrib.toolbox.load_checks import LoadChecks, log_health
 
 
 @dataclass
-class _Watch:
+class _SharedProbe:
     """One probe, and all the tools that share it."""
 
     probe: Probe
@@ -41,7 +37,7 @@ class Health:
 
     def __init__(self, catalogue: Catalogue, http_client: HttpClient, background: Background) -> None:
         self._catalogue, self._http_client, self._background = catalogue, http_client, background
-        self._watches: dict[Hashable, _Watch] = {}
+        self._probes: dict[Hashable, _SharedProbe] = {}
         self._usual = HealthCheck()
         inline = catalogue.executors["python"]
         assert isinstance(inline, InlineTools)
@@ -56,28 +52,24 @@ class Health:
             while await changed.wait():
                 await asyncio.sleep(0.05 + len(self._catalogue.snapshot.tools) / 10_000)
                 changed.clear()
-                self._survey()
+                self._sync()
 
     def _in_service(self, revision: Revision) -> bool:
         executor = self._catalogue.executors[revision.definition.implementation]
         return revision.restrictions.enabled and not executor.obstacle(revision)
 
     def _probe(self, revision: Revision) -> Probe | None:
-        executor, check = (
-            self._catalogue.executors[revision.definition.implementation],
-            revision.restrictions.health_check,
-        )
-        if check and check.url:
+        if (check := revision.restrictions.health_check) and check.url:
             return Probe(check.url, functools.partial(self._get, check.url))
-        return executor.probe(revision)
+        return self._catalogue.executors[revision.definition.implementation].probe(revision)
 
     async def _get(self, url: str) -> None:
         async with self._http_client.request("GET", URL(url)) as response:
             if response.status >= 400:
                 raise unavailable(Reason.UNHEALTHY, f"It answered {response.status}.")
 
-    def _survey(self) -> None:
-        old, self._watches = self._watches, {}
+    def _sync(self) -> None:
+        old, self._probes = self._probes, {}
         inline = {}
         for name, tool in self._catalogue.snapshot.tools.items():
             for revision in filter(self._in_service, tool.state.revisions):
@@ -85,46 +77,44 @@ class Health:
                     inline[name, revision.hash] = revision
                 if probe := self._probe(revision):
                     check = revision.restrictions.health_check or self._usual
-                    if (watch := self._watches.get(key := (probe.key, check))) is None:
-                        watch = self._watches[key] = old.pop(key) if key in old else _Watch(probe, check)
-                        watch.probe, watch.tools = probe, []
-                        watch.task = watch.task or self._background.start(self._keep_probing(watch))
-                    watch.tools.append((name, revision.hash))
-        for watch in old.values():
-            assert watch.task
-            watch.task.cancel()
+                    if (shared := self._probes.get(key := (probe.key, check))) is None:
+                        shared = self._probes[key] = old.pop(key) if key in old else _SharedProbe(probe, check)
+                        shared.probe, shared.tools = probe, []
+                        shared.task = shared.task or self._background.start(self._keep_probing(shared))
+                    shared.tools.append((name, revision.hash))
+        for shared in old.values():
+            assert shared.task
+            shared.task.cancel()
         self._loads.track(inline)
         self._publish()
 
-    async def _keep_probing(self, watch: _Watch) -> None:
-        interval, failures = seconds(watch.check.interval), 0
+    async def _keep_probing(self, shared: _SharedProbe) -> None:
+        interval, failures = seconds(shared.check.interval), 0
         await asyncio.sleep(random.uniform(0, interval))
         while True:
-            cause = await _failure(watch)
+            cause = await _failure(shared)
             failures = failures + 1 if cause else 0
-            if bool(watch.cause) != (failures >= watch.check.unhealthy_threshold):
-                watch.cause = cause
-                log.warning(
-                    "%s is %s", watch.tools[0][0], f"unhealthy: {printable(cause)}" if cause else "healthy again"
-                )
+            if bool(shared.cause) != (failures >= shared.check.unhealthy_threshold):
+                shared.cause = cause
+                log_health(shared.tools[0][0], cause)
                 self._publish()
             await asyncio.sleep(interval * random.uniform(0.9, 1.1))
 
     def _publish(self) -> None:
-        unhealthy = {tool: watch.cause for watch in self._watches.values() if watch.cause for tool in watch.tools}
+        unhealthy = {tool: shared.cause for shared in self._probes.values() if shared.cause for tool in shared.tools}
         unhealthy |= self._loads.causes
         if unhealthy != self._catalogue.unhealthy:
             self._catalogue.unhealthy = unhealthy
             self._catalogue.touch()
 
 
-async def _failure(watch: _Watch) -> str | None:
+async def _failure(shared: _SharedProbe) -> str | None:
     """Only the kind of failure is told, since its text may hold a Secret."""
     try:
-        async with asyncio.timeout(seconds(watch.check.timeout)):
-            return "the check gave False" if await watch.probe.run() is False else None
+        async with asyncio.timeout(seconds(shared.check.timeout)):
+            return "the check gave False" if await shared.probe.run() is False else None
     except TimeoutError:
-        return f"no answer within {watch.check.timeout}"
+        return f"no answer within {shared.check.timeout}"
     except Halt as halt:
         busy = halt.status == "limited"
         return None if busy else f"{halt.status}, {halt.reason}"

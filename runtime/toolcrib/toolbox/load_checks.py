@@ -20,6 +20,10 @@ Key = tuple[str, str]
 """A tool's name and revision."""
 
 
+def log_health(tool: str, cause: str | None) -> None:
+    log.warning("%s is %s", tool, f"unhealthy: {printable(cause)}" if cause else "healthy again")
+
+
 class _Failure(NamedTuple):
     """Why a source did not load, and when it is tried again."""
 
@@ -101,5 +105,5 @@ class LoadChecks:
             self._failures[key] = _Failure(cause, wait, time.monotonic() + wait)
             self._failed.set()
         if cause != (before.cause if before else None):
-            log.warning("%s is %s", key[0], f"unhealthy: {printable(cause)}" if cause else "healthy again")
+            log_health(key[0], cause)
             self._on_change()

@@ -77,10 +77,8 @@ class CallPath:
     async def resume(self, call: Call, name: str, confirmed: bool | None = None) -> Result:
         """Enters the path with a call that an approval describes. `confirmed` is the user's answer, if there is one."""
         spec = (await self._approvals.owned(name, call.decision.request.caller))["spec"]
-        request, tool = (
-            replace(call.decision.request, name=spec["name"]),
-            call.catalogue.snapshot.tools.get(spec["name"]),
-        )
+        request = replace(call.decision.request, name=spec["name"])
+        tool = call.catalogue.snapshot.tools.get(spec["name"])
         shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
         call.decision = replace(call.decision, request=request, shown=shown)
         call.approval = ApprovalFlow(self._approvals, self._judge, name, request, confirmed is True)
@@ -165,10 +163,9 @@ class CallPath:
             hidden = list(leaves([arguments[name] for name in sensitive & arguments.keys()])) if sensitive else ()
             about = request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
             call.job = job = Job(*about, call.is_outdated, call.on_progress)
+            executor = call.catalogue.executors[prepared.implementation]
             try:
-                result = await execute(
-                    job, prepared, call.catalogue.executors[prepared.implementation], self._deadlines
-                )
+                result = await execute(job, prepared, executor, self._deadlines)
             except Outdated as halt:
                 call.job, outdated = None, halt.copy()
             else:

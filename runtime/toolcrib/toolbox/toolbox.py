@@ -53,7 +53,10 @@ _NOBODY = Caller()
 
 
 class Toolbox:
-    """Open one with `Toolbox.connect` or `Toolbox.from_files`, and share it across an event loop."""
+    """An agent's live copy of the tools and policies, through which it lists tools and calls them.
+
+    Open one with `Toolbox.connect` or `Toolbox.from_files`, and share it across an event loop.
+    """
 
     def __init__(
         self,
@@ -120,7 +123,7 @@ class Toolbox:
             heartbeat = Heartbeat(cluster, source, box.catalogue, about) if report else None
             try:
                 if heartbeat:
-                    await heartbeat.arrive()
+                    await heartbeat.register()
                 await source.start(background, patience)
                 box.age = source.age
                 if heartbeat:
@@ -129,7 +132,7 @@ class Toolbox:
             finally:
                 await box.aclose()
                 if heartbeat:
-                    await heartbeat.leave()
+                    await heartbeat.deregister()
 
     @classmethod
     @contextlib.asynccontextmanager

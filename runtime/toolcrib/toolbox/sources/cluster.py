@@ -17,14 +17,7 @@ from toolcrib.policy.access import Denial
 from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import NOT_LOADED, PolicySet, Snapshot
 from toolcrib.resources.kinds import CONFIG_MAP, labels_of
-from toolcrib.state.format import (
-    POLICIES,
-    STATE_LABEL,
-    ToolState,
-    Unreadable,
-    decode_policies,
-    decode_tool,
-)
+from toolcrib.state.format import POLICIES, STATE_LABEL, ToolState, Unreadable, decode_policies, decode_tool
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.sources.stops import Stops
 
@@ -32,7 +25,11 @@ log = logging.getLogger("toolcrib")
 
 
 class ClusterSource:
-    """All state comes on one watch, so it is applied in the order in which the operator wrote it."""
+    """Watches the state and the stops, and swaps each change into a catalogue.
+
+    All state comes on one watch, so it is applied in the order in which the operator wrote it. With a watch for tools
+    and another for policies, a new tool could be served before the policy that was written to restrict it.
+    """
 
     def __init__(self, cluster: Cluster, secrets: WatchedSecrets, catalogue: Catalogue) -> None:
         self._secrets, self._catalogue = secrets, catalogue
@@ -43,7 +40,8 @@ class ClusterSource:
         cluster, give_up = self._cluster, asyncio.get_running_loop().time() + patience
         self._stops = Stops(cluster, self._catalogue, background, self._apply_stops)
         state = Informer(cluster, CONFIG_MAP, cluster.namespace, self._on_state, labelSelector=STATE_LABEL)
-        self._informers = [self._stops.informer, state]  # Stops load before any tool does.
+        # The stops load first. Otherwise a stopped tool would be served until they had.
+        self._informers = [self._stops.informer, state]
         for informer in self._informers:
             while True:
                 try:

@@ -21,6 +21,8 @@ log = logging.getLogger("toolcrib")
 
 
 class FileSource:
+    """Polls files for changes, and swaps them into a catalogue. It also gives the Secrets that they hold."""
+
     def __init__(self, paths: Sequence[str | os.PathLike[str]]) -> None:
         self._paths = paths
         self._secrets: dict[str, Json] = {}

@@ -25,6 +25,8 @@ from toolcrib.state.format import ToolState, policy_record
 
 
 class _Envelope(Model):
+    """The fields that every resource has around its spec."""
+
     api_version: str
     kind: str
     metadata: Metadata
@@ -33,6 +35,8 @@ class _Envelope(Model):
 
 
 class _Secret(Model):
+    """The fields of a Secret that tools read."""
+
     model_config = ConfigDict(extra="ignore")
 
     metadata: Metadata
@@ -84,6 +88,8 @@ def _add_server(folder: Folder, manifest: Manifest) -> None:
 
 
 class Reader(NamedTuple):
+    """How resources of one kind are read from files."""
+
     spec: type[Model]
     status: type[Model]
     add: Callable[[Folder, Manifest], None] | None = None

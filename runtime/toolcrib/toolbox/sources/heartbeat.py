@@ -26,17 +26,19 @@ log = logging.getLogger("toolcrib")
 
 
 class Heartbeat:
+    """Writes a Toolbox's Lease, from which the operator and the CLI tell whether a change has reached it."""
+
     def __init__(self, cluster: Cluster, source: ClusterSource, catalogue: Catalogue, about: HeartbeatReport) -> None:
         self._cluster, self._source, self._catalogue = cluster, source, catalogue
         self._about = about.model_copy(update={"version": importlib.metadata.version("toolcrib")})
         self._name = f"toolcrib-toolbox-{uuid.uuid4().hex[:12]}"
         self._exists = self._failing = False
 
-    async def arrive(self) -> None:
+    async def register(self) -> None:
         """Comes before the first list, so that no Toolbox serves unseen by whoever makes a stop."""
         await self._write(self._about)
 
-    async def leave(self) -> None:
+    async def deregister(self) -> None:
         with contextlib.suppress(ClusterError, TimeoutError):
             await asyncio.wait_for(self._cluster.request("DELETE", LEASE.path(self._cluster.namespace, self._name)), 2)
 
@@ -68,7 +70,7 @@ class Heartbeat:
                 if quiet < pause:
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(changed.wait(), pause - quiet)
-                    await asyncio.sleep(random.uniform(0.1, 0.3))  # The fleet must not write in one instant.
+                    await asyncio.sleep(random.uniform(0.1, 0.3))  # Otherwise all pods would write at once.
                 elif await self._write(report):
                     written, last = report, time.monotonic()
                     rest = min(rest * 1.5, 8) if quiet < rest + 0.5 else 0.25

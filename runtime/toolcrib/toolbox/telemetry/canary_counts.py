@@ -1,4 +1,4 @@
-"""Counts the outcomes of canaries' calls toward the fleet's totals."""
+"""Counts the outcomes of canaries' calls toward the totals from which the operator decides on a rollback."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ _OUT_OF_REACH = (Reason.UPSTREAM, Reason.SECRET, Reason.UNHEALTHY, Reason.NOT_RU
 
 
 class CanaryCounts:
+    """This process's calls and errors for each canary, which it sends to Redis in batches."""
+
     def __init__(self, redis: RedisStore | None, namespace: str, background: Background) -> None:
         self._redis, self._namespace, self._background = redis, namespace, background
         self._counts: dict[str, list[int]] = {}

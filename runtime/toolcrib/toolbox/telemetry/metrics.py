@@ -38,6 +38,8 @@ def count(tool: str, status: str, reason: str, seconds: float) -> None:
 
 
 class _Calls(Collector):
+    """Gives Prometheus the counts of calls, and each Toolbox's readings, when it scrapes."""
+
     def collect(self) -> Iterator[Metric]:
         calls = CounterMetricFamily("toolcrib_calls", "Calls, by outcome.", labels=["tool", "status", "reason"])
         rows: defaultdict[str, list[list[float]]] = defaultdict(list)

@@ -49,8 +49,9 @@ def audit_record(call: Call, result: Result, rule: str | None, seconds: float, s
         text = MASK  # The tool may give a sensitive value back in a form that no search would find.
     elif job and job.secrets:
         text = scrub(text, job.secrets)
+    began = datetime.fromtimestamp(time.time() - seconds, UTC)
     record = AuditRecord(
-        datetime.fromtimestamp(time.time() - seconds, UTC),
+        began if began.microsecond else began.replace(microsecond=1),  # A whole second is written with no fraction.
         decision.request.name[:253],
         result.revision,
         result.status,

@@ -18,7 +18,11 @@ log = logging.getLogger("toolcrib")
 
 
 class Sink:
-    """`write` takes a batch and its id. If it raises FleetError, it is given the same two again."""
+    """A bounded queue of audit records for one destination.
+
+    `write` takes a batch and its id. If it raises RedisUnavailable, it is given the same two again, so that a batch
+    whose answer was lost is not stored twice.
+    """
 
     def __init__(self, name: str, write: Callable[[list[bytes], str], Awaitable[None]]) -> None:
         self._name, self._write = name, write
