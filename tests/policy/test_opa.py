@@ -1,9 +1,11 @@
 import asyncio
 import contextlib
 
+import httpx
 import pytest
+from aiohttp import web
 
-from tests.harness import answers, policy, tool, until
+from tests.harness import answers, policy, publish, tool, until
 from toolcrib import Caller
 from toolcrib.admin.local import programs
 
@@ -45,3 +47,20 @@ async def test_opa_decides_and_its_absence_denies(offline, opa):
     opa.kill()
     await opa.wait()
     assert (await box.call("pay", {"amount": 1}, Caller(user="u"))).reason == "rule_error"
+
+
+async def test_an_answer_about_arguments_that_have_since_changed_is_not_used(offline, opa, upstream):
+    def pay(default):
+        return tool("pay", parameters={"properties": {"amount": {"type": "integer", "default": default}}})
+
+    async def relay(request):
+        if len(upstream.requests) == 1:
+            publish(box, pay(101))
+        async with httpx.AsyncClient(trust_env=False) as client:
+            answer = await client.post(opa.rule("tools/deny")["opa"]["url"], content=await request.read())
+        return web.json_response(answer.json())
+
+    upstream.answer = relay
+    box = await offline(pay(1), policy("p", {"action": "Deny", "opa": {"url": upstream.url}}))
+    assert (await box.call("pay", {}, Caller(user="u"))).reason == "policy"
+    assert len(upstream.requests) == 2 and box.ran == []

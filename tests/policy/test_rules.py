@@ -126,7 +126,9 @@ def test_the_order_of_policies_and_rules_never_changes_a_decision(specs, user, n
         access = policies.access(Tool(state))
         verdict = access.verdict(caller)
         if not verdict.denial:
-            verdict = access.complete(verdict, caller, lambda rule: rule.when.test({"n": n}, caller, {}))
-        return verdict.denial.reason if verdict.denial else (verdict.need and verdict.need[:3], len(verdict.limits))
+            outcomes = {rule: rule.when.test({"n": n}, caller, {}) for rule in verdict.open}
+            verdict = access.complete(verdict, caller, {rule: each for rule, each in outcomes.items() if each})
+        needed = verdict.requirement
+        return verdict.denial.reason if verdict.denial else (needed and needed[:3], len(verdict.limits))
 
     assert decision() == decision() == decision()

@@ -124,3 +124,23 @@ async def test_a_functions_error_cannot_forge_a_line_of_the_log(offline, caplog)
     await box.call("fails", {"text": "\x1b[2J\nforged" + "x" * 100_000})
     message = caplog.records[0].getMessage()
     assert "\x1b" not in message and "\nforged" not in message and len(message) < 30_000
+
+
+async def test_a_confirmed_call_that_comes_to_need_more_while_it_queues_waits_for_that(offline):
+    def narrow(by):
+        return tool("t", builtin={}, parameters={"type": "object"}, limits={"concurrency": 1}, approval={"by": by})
+
+    box, gate, ran = await offline(narrow("Caller")), asyncio.Event(), []
+
+    async def t(n):
+        ran.append(n)
+        await gate.wait()
+
+    box.register(t)
+    asked = [await box.call("t", {"n": n}) for n in (1, 2)]
+    first, second = (asyncio.create_task(box.confirm(each.approval, approve=True)) for each in asked)
+    await until(lambda: ran)
+    publish(box, narrow("Approver"))
+    gate.set()
+    assert [(await first).status, (await second).status] == ["ok", "pending"]
+    assert ran == [1]
