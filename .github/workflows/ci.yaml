@@ -1,4 +1,4 @@
-# This workflow has never been run. See docs/how-to/install.md.
+# This workflow has never been run. See docs/limitations.md.
 name: ci
 on:
   push:
