@@ -86,7 +86,7 @@ async def test_the_dashboard_and_the_alerts_name_only_metrics_and_labels_that_ex
 
 
 def test_the_alerts_name_only_states_that_the_manual_gives():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("tool*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("tool*.md"))
     states = "|".join(re.findall(r'state=~?"(.*?)"', " ".join(rule["expr"] for rule in ALERTS.values()))).split("|")
     assert [state for state in states if not re.search(rf"\b{state}\b", manual)] == []
 
