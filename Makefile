@@ -11,8 +11,9 @@ FRAMEWORK_TESTS ?= tests/integrations
 run: .venv/installed
 	$(BIN)/toolcrib up -f examples/quickstart
 
+# Each of the two workers starts a local system of its own.
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # The model-based test, for as long as FOR says.
 soak: .venv/installed

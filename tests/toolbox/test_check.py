@@ -33,6 +33,11 @@ async def test_check_says_how_a_call_would_be_judged(offline, name, arguments, e
     assert isinstance(decision.reason, Reason)
 
 
+async def test_a_rule_that_had_no_part_in_a_refusal_is_not_named(offline):
+    box = await offline(tool("t", approval={"by": "Caller"}))
+    assert [(await box.check("t", text)).rule for text in ("{}", "{broken")] == ["spec.approval", None]
+
+
 async def test_check_gives_the_arguments_that_the_tool_would_get(offline):
     box = await offline(tool("t", parameters=AMOUNT))
     assert (await box.check("t", '{"amount": "7"}')).arguments == {"amount": 7, "note": "-"}

@@ -92,7 +92,7 @@ class Decision(Struct, frozen=True, eq=False):
     @property
     def rule(self) -> str | None:
         """The rule that denies the call or asks for approval."""
-        deciding = self.verdict.denial or self.verdict.requirement
+        deciding = self.verdict.denial if self.refusal else self.verdict.requirement
         return deciding.rule if deciding else None
 
     def is_outdated(self, now: Snapshot) -> bool:
