@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
-import re
 from typing import Any
 
+import msgspec
 from pydantic_core import from_json, to_json
 
 Json = dict[str, Any]
 MAX_DEPTH = 64
+TOO_DEEP = f"nesting is deeper than the limit of {MAX_DEPTH}"
 
 
 def parse(text: str | bytes) -> Any:
@@ -24,33 +25,24 @@ def parse_and_rewrite(text: str | bytes, compact: bytes | None = None) -> tuple[
     except TypeError:
         raise ValueError("the text is not valid Unicode") from None
     except ValueError as error:
-        raise ValueError(_TOO_DEEP if "recursion limit" in str(error) else str(error)) from None
+        raise ValueError(TOO_DEEP if "recursion limit" in str(error) else str(error)) from None
     again = compact or to_json(value)
-    if again.find(b"Infinity") >= 0 or (len(again) > 2 * MAX_DEPTH and _brackets(again) > MAX_DEPTH):
-        check_bounds(value)
+    # Walking the value is slow, so it is done only where the text shows that a limit may have been passed.
+    may_be_deep = len(again) > 2 * MAX_DEPTH and again.count(b"{") + again.count(b"[") > MAX_DEPTH
+    if may_be_deep or again.find(b"Infinity") >= 0:
+        _check_bounds(value)
     return value, again
 
 
-def parse_keeping_numbers(text: str) -> tuple[Any, str]:
-    """The value, and compact text in which each number is written as it came. A float would round it."""
-    value, again = parse_and_rewrite(text)
-    if (compact := again.decode()) == text or not _FRACTION.search(text):
-        return value, compact
-    return value, "".join([dump(from_json(token)) if "\\" in token else token for token in _TOKEN.findall(text)])
+def with_numbers_as_written(text: str | bytes, *keys: str) -> str:
+    """Compact text of the value under `keys`, in JSON that `parse` accepts. No number is rounded to a float."""
+    value = json.loads(text, parse_float=msgspec.Raw)
+    for key in keys:
+        value = value[key]
+    return msgspec.json.encode(value).decode()
 
 
-_FRACTION = re.compile(r"[0-9][.eE]")
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s"]++')
-
-
-def _brackets(text: bytes) -> int:
-    return text.count(b"{") + text.count(b"[")
-
-
-_TOO_DEEP = f"nesting is deeper than the limit of {MAX_DEPTH}"
-
-
-def check_bounds(value: Any) -> None:
+def _check_bounds(value: Any) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         if any(type(item) is float and not math.isfinite(item) for item in level):
@@ -59,11 +51,16 @@ def check_bounds(value: Any) -> None:
         if not containers:
             return
         level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
-    raise ValueError(_TOO_DEEP)
+    raise ValueError(TOO_DEEP)
 
 
 def dump(value: Any) -> str:
     return to_json(value, inf_nan_mode="strings").decode()
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dump(value)
 
 
 def canonical(value: Any) -> str:

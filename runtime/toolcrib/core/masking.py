@@ -1,7 +1,5 @@
 """Keeps secrets and sensitive arguments out of whatever is shown or stored."""
 
-import base64
-import contextlib
 import functools
 import itertools
 import json
@@ -10,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from toolcrib.core import escapes, jsontext
+from toolcrib.core import escapes, jsontext, media
 from toolcrib.core.escapes import Span
 from toolcrib.core.result import Result
 
@@ -78,17 +76,10 @@ def _is_distinctive(value: str) -> bool:
 
 def _mask_block(block: jsontext.Json, search: "_Search") -> jsontext.Json:
     """Binary data is masked with as many bytes as it had, so that the offsets in a file stay true."""
-    block = dict(block)
-    holder, key = block, "data"
-    if type(block.get("resource")) is dict:
-        holder, key = dict(block["resource"]), "blob"
-        block["resource"] = holder
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        data = original = base64.b64decode(holder[key])
+    if (file := media.file_fields(block)) and (data := media.decoded(file[1])):
         for secret in map(str.encode, search.values):
             data = data.replace(secret, b"*" * len(secret))
-        if data != original:
-            holder[key] = base64.b64encode(data).decode()
+        block = media.with_data(block, data)
     return dict(search.mask_json(block))
 
 

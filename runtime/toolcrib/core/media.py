@@ -1,4 +1,4 @@
-"""The images, sounds and documents in a result, for models that each take only some kinds."""
+"""The images, sounds and documents in a result: their types, their MCP content blocks, and what a model is given."""
 
 import base64
 import hashlib
@@ -12,13 +12,13 @@ from toolcrib.core.result import Result
 
 PDF = "application/pdf"
 _SIGNATURES = {
-    "image/png": rb"\x89PNG",
+    "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8",
+    "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF.{4}WEBP",
     "audio/wav": rb"RIFF.{4}WAVE",
     "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
-    PDF: rb"%PDF-",
+    PDF: rb"%PDF-\d",
 }
 KNOWN = frozenset(_SIGNATURES)
 IMAGES = frozenset(kind for kind in KNOWN if kind.startswith("image/"))
@@ -49,13 +49,34 @@ class File(NamedTuple):
         """Providers want one for a document. It is made from the bytes, so a tool cannot put words in it."""
         return f"file-{hashlib.sha256(self.data).hexdigest()[:12]}"
 
-    def block(self) -> Json:
-        """As MCP writes it."""
+    def block(self, uri: str | None = None) -> Json:
+        """As an MCP content block. Anything but an image or a sound is an embedded resource, which needs a `uri`."""
         kind = self.media_type.partition("/")[0]
         if kind in ("image", "audio"):
             return {"type": kind, "mimeType": self.media_type, "data": self.base64}
-        resource = {"uri": f"urn:toolcrib:{self.name}", "mimeType": self.media_type, "blob": self.base64}
+        resource = {"uri": uri or f"urn:toolcrib:{self.name}", "mimeType": self.media_type, "blob": self.base64}
         return {"type": "resource", "resource": resource}
+
+
+def sniff(data: bytes) -> str | None:
+    """The media type that the first bytes of a file show, if it is one of KNOWN."""
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+
+
+def file_fields(block: Json) -> tuple[object, object] | None:
+    """The declared media type and the base64 of a block's file, both unchecked. None if the block holds no file."""
+    if block["type"] in ("image", "audio"):
+        return block.get("mimeType"), block.get("data")
+    inner = block.get("resource") if block["type"] == "resource" else None
+    return (inner.get("mimeType"), inner["blob"]) if isinstance(inner, dict) and "blob" in inner else None
+
+
+def with_data(block: Json, data: bytes) -> Json:
+    """A copy of a block that holds a file, with these bytes as the file."""
+    encoded = base64.b64encode(data).decode()
+    if block["type"] == "resource":
+        return block | {"resource": block["resource"] | {"blob": encoded}}
+    return block | {"data": encoded}
 
 
 def decoded(encoded: object) -> bytes | None:
@@ -73,16 +94,13 @@ def for_model(result: Result, accepted: Container[str]) -> tuple[str, list[File]
     and would go on refusing for as long as that file stayed in the conversation.
     """
     text, files = result.text, []
-    for block in result.content or ():
-        holder, field = (block.get("resource"), "blob") if block["type"] == "resource" else (block, "data")
-        if not isinstance(holder, dict) or (field not in holder and block["type"] not in ("image", "audio")):
-            continue
-        data = decoded(holder.get(field)) or b""
-        kind = next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    for declared, encoded in filter(None, map(file_fields, result.content or ())):
+        data = decoded(encoded) or b""
+        kind = sniff(data)
         if kind and kind in accepted:
             files.append(File(kind, data))
         else:
-            text += f"\n{left_out(kind or holder.get('mimeType'))}"
+            text += f"\n{left_out(kind or declared)}"
     return text, files
 
 

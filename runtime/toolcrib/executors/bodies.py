@@ -1,34 +1,28 @@
 """Turns the body of an HTTP response into a tool's result, without damaging it."""
 
-import base64
 import codecs
 import contextlib
 import re
 
-from toolcrib.core import jsontext
-from toolcrib.core.jsontext import Json
+from toolcrib.core import jsontext, media
 from toolcrib.executors.base import Content
 
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+](json|xml|yaml|x-ndjson|javascript|x-www-form-urlencoded)")
 _BINARY_TYPE = re.compile(r"(image|audio|video|font)/.*|application/pdf")
 _UNKNOWN_TYPE = "application/octet-stream"
-# File stores often declare no useful type for these.
-_SIGNATURES = re.compile(
-    rb"(?P<image_png>\x89PNG\r\n)|(?P<image_jpeg>\xff\xd8\xff)|(?P<image_gif>GIF8[79]a)|(?P<image_webp>RIFF....WEBP)"
-    rb"|(?P<application_pdf>%PDF-\d)",
-    re.DOTALL,
-)
 
 
 def result_of(body: bytes, media_type: str, charset: str | None, tool: str) -> str | Content:
     """Text as it is, JSON parsed, and anything else as an MCP content block."""
-    signed = _signed_type(body)
-    text = None if signed else _decoded(body, media_type, charset)
-    if text is None:
-        return _binary(body, signed or (_UNKNOWN_TYPE if _TEXT_TYPE.fullmatch(media_type) else media_type), tool)
+    # File stores often declare no useful type. A sound's signature is not trusted, since text can begin as one does.
+    if (sniffed := media.sniff(body)) in media.IMAGES_AND_PDF:
+        return _binary(body, sniffed, tool)
+    if (text := _decoded(body, media_type, charset)) is None:
+        return _binary(body, _UNKNOWN_TYPE if _TEXT_TYPE.fullmatch(media_type) else media_type, tool)
     if media_type.endswith(("/json", "+json")):
         with contextlib.suppress(ValueError):
-            value, exact = jsontext.parse_keeping_numbers(text)
+            value, compact = jsontext.parse_and_rewrite(text)
+            exact = text if compact.decode() == text else jsontext.with_numbers_as_written(text)
             return value if type(value) is str else Content(value, exact, None)
     return text
 
@@ -37,11 +31,6 @@ def text_of(body: bytes, media_type: str, charset: str | None) -> str:
     """For the body of an error, which is only read."""
     text = _decoded(body, media_type, charset)
     return f"[{len(body):,} bytes that are not text]" if text is None else text
-
-
-def _signed_type(body: bytes) -> str | None:
-    found = _SIGNATURES.match(body)
-    return str(found.lastgroup).replace("_", "/") if found else None
 
 
 def _decoded(body: bytes, media_type: str, charset: str | None) -> str | None:
@@ -65,10 +54,6 @@ def _decoded(body: bytes, media_type: str, charset: str | None) -> str | None:
 
 
 def _binary(body: bytes, media_type: str, tool: str) -> Content:
-    data, kind = base64.b64encode(body).decode(), media_type.partition("/")[0]
-    block: Json = {"type": kind, "data": data, "mimeType": media_type}
-    if kind not in ("image", "audio"):
-        # The request's own address is not the model's to see: it may hold a credential.
-        resource = {"uri": f"toolcrib://result/{tool}", "mimeType": media_type, "blob": data}
-        block = {"type": "resource", "resource": resource}
+    # The request's own address is not the model's to see: it may hold a credential.
+    block = media.File(media_type, body).block(f"toolcrib://result/{tool}")
     return Content([block], f"[{block['type']} {media_type}, {len(body):,} bytes]", [block])

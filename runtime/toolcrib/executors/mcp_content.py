@@ -3,14 +3,12 @@
 import base64
 import contextlib
 import functools
-import json
 import re
-from decimal import Decimal
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from toolcrib.core import jsontext
+from toolcrib.core import jsontext, media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed
@@ -33,13 +31,15 @@ def content_of(result: Json, message: bytes) -> Content:
     if type(blocks) is not list or not all(map(_is_block, blocks)):
         raise failed(Reason.RESULT, "The MCP server's `content` is not a list of content blocks.")
     lacks_text = structured is not None and not any(block["type"] == "text" for block in blocks)
-    blocks = [_sound(block) for block in blocks]
+    blocks = [_well_formed(block) for block in blocks]
     texts = [_text(block) for block in blocks]
     if lacks_text:
-        rounded = jsontext.dump(structured)
-        texts.append(_exact_structure(message) or rounded)
-        if texts[-1] != rounded:  # An MCP client gets the blocks and the value, and the value holds only floats.
-            blocks.append({"type": "text", "text": texts[-1]})
+        exact = rounded = jsontext.dump(structured)
+        if _LONG_NUMBER.search(message):
+            exact = jsontext.with_numbers_as_written(message, "result", "structuredContent")
+        texts.append(exact)
+        if exact != rounded:  # An MCP client gets the blocks and the value, and the value holds only floats.
+            blocks.append({"type": "text", "text": exact})
     text = "\n".join(texts)
     if result.get("isError"):
         raise Halt("error", Reason.TOOL_ERROR, text or "The tool failed, and did not say why.")
@@ -53,20 +53,15 @@ def _is_block(block: Any) -> bool:
     return type(kind) is str and (kind != "text" or type(block.get("text")) is str)
 
 
-def _sound(block: Json) -> Json:
+def _well_formed(block: Json) -> Json:
     """The block as the protocol defines it, or else a note in its place. The tool ran, so the other blocks are kept."""
     if block["type"] == "text" and len(block) == 2:
         return block
     for attempt in (block, {key: block[key] for key in _ESSENTIAL if key in block}):
-        try:
+        with contextlib.suppress(ValueError):
             _block_type().validate_python(attempt, strict=True, by_name=False)
-            if attempt["type"] in ("image", "audio"):
-                return attempt | {"data": _base64(attempt["data"])}
-            if attempt["type"] == "resource" and "blob" in (inner := attempt["resource"]):
-                return attempt | {"resource": inner | {"blob": _base64(inner["blob"])}}
-        except ValueError:
-            continue
-        return attempt
+            file = media.file_fields(attempt)
+            return media.with_data(attempt, _any_base64(file[1])) if file else attempt
     return {"type": "text", "text": f"{_text(block)} (The MCP server sent this as a malformed block.)"}
 
 
@@ -77,14 +72,12 @@ def _block_type() -> TypeAdapter[Any]:
     return TypeAdapter(ContentBlock)
 
 
-def _base64(written: Any) -> str:
-    """In the standard form, from one that may be wrapped, unpadded or URL-safe. Raises ValueError for anything else."""
+def _any_base64(written: object) -> bytes:
+    """Decodes base64 that may be wrapped, unpadded or URL-safe. Raises ValueError for anything else."""
     if type(written) is not str:
         raise ValueError("not text")
     text = "".join(written.split()).rstrip("=").replace("-", "+").replace("_", "/")
-    text += "=" * (-len(text) % 4)
-    base64.b64decode(text, validate=True)
-    return text
+    return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
 
 
 def _text(block: Json) -> str:
@@ -95,29 +88,3 @@ def _text(block: Json) -> str:
         return text
     facts = [about[field] for field in ("name", "uri", "mimeType") if type(about.get(field)) is str]
     return f"[{' '.join(jsontext.clip(fact, 500) for fact in (block['type'], *facts))}]"
-
-
-class _Digits(str):
-    """A number as it was written, because a float would round it."""
-
-
-def _exact_structure(message: bytes) -> str | None:
-    """The text of `structuredContent` with every digit of its numbers, or None if floats surely hold them all."""
-    if not _LONG_NUMBER.search(message):
-        return None
-    return _dump(json.loads(message, parse_float=_number)["result"]["structuredContent"])
-
-
-def _number(written: str) -> float | _Digits:
-    with contextlib.suppress(ArithmeticError):  # Its exponent may be too large even for a Decimal.
-        if Decimal(repr(number := float(written))) == Decimal(written):
-            return number
-    return _Digits(written)
-
-
-def _dump(value: Any) -> str:
-    if type(value) is dict:
-        return "{" + ",".join(f"{jsontext.dump(key)}:{_dump(child)}" for key, child in value.items()) + "}"
-    if type(value) is list:
-        return "[" + ",".join(map(_dump, value)) + "]"
-    return str(value) if type(value) is _Digits else jsontext.dump(value)

@@ -56,7 +56,7 @@ class Normaliser:
         if type(value) not in (dict, list):
             return value if place.valid(value) else self._scalar(value, place, depth)
         if depth >= jsontext.MAX_DEPTH:
-            raise ValueError(f"nesting is deeper than the limit of {jsontext.MAX_DEPTH}")
+            raise ValueError(jsontext.TOO_DEEP)
         if (key := (id(value), place)) not in self._read:  # The entry holds the value, so its id is not reused.
             found = value if place.valid(value) else self._only(value, place, place.shapes_for(value), depth)
             self._read[key] = value, found

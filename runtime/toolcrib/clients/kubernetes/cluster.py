@@ -18,7 +18,7 @@ from toolcrib.clients.kubernetes import nesting
 from toolcrib.clients.kubernetes.credentials import Credentials, Request
 from toolcrib.clients.kubernetes.throttle import Throttle
 from toolcrib.core.errors import ClusterError
-from toolcrib.core.jsontext import MAX_DEPTH, Json
+from toolcrib.core.jsontext import TOO_DEEP, Json
 from toolcrib.resources.base import API_VERSION
 from toolcrib.resources.kinds import Kind
 
@@ -104,7 +104,7 @@ class Cluster:
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else to_json(body)
         if method == "PUT" and data and nesting.CUT in data:  # It would overwrite the part that was never read.
-            raise ClusterError(422, f"the object's nesting is deeper than the limit of {MAX_DEPTH}")
+            raise ClusterError(422, f"the object's {TOO_DEEP}")
         async with self._open(method, path, data=data, headers=headers, params=query, timeout=_TIMEOUT) as reply:
             return _decoded(await reply.read())
 
