@@ -26,7 +26,7 @@ _FORBIDDEN = [
     for network in ("169.254.0.0/16", "fe80::/10", "fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32")
 ]
 _REFUSED = "link-local and metadata addresses are refused"
-_READS = ("GET", "HEAD", "OPTIONS")
+READS = ("GET", "HEAD", "OPTIONS")
 _LOOKUP_SECONDS = 1
 _VETTED_SECONDS = 60
 
@@ -49,7 +49,7 @@ class _Exchange:
     """One request and the redirects that follow it. It knows how far they got, and so what a failure means."""
 
     def __init__(self, method: str, url: URL, proceed: Callable[[], None] | None, see_other: bool) -> None:
-        self._writes = method not in _READS
+        self._writes = method not in READS
         self._url, self._proceed, self._see_other = url, proceed, see_other
         self._sent = False
         self._answers: list[aiohttp.ClientResponse] = []
@@ -83,7 +83,7 @@ class _Exchange:
         last = self._answers[-1]
         if _origin(target) != _origin(self._url):
             refusal = "to another host, which is refused"
-        elif last.method in _READS or (last.status == 303 and self._see_other):
+        elif last.method in READS or (last.status == 303 and self._see_other):
             return
         elif last.status not in (307, 308):
             refusal = f"the {last.method} with HTTP {last.status}, which is not followed"
@@ -211,7 +211,7 @@ def _origin(url: URL) -> tuple[str, str | None, int | None]:
 
 def doubt_about(method: str, response: aiohttp.ClientResponse) -> str | None:
     """Why the response does not say what became of a write, if it does not."""
-    if method in _READS:
+    if method in READS:
         return None
     if response.status in (502, 504):
         return f"The upstream answered HTTP {response.status}: a gateway got no answer from it."
@@ -234,7 +234,7 @@ async def read_capped(response: aiohttp.ClientResponse, limit: int) -> bytes:
 
 
 async def header_values(headers: list[Header], secrets: Secrets, used: list[str]) -> dict[str, str]:
-    """Adds each secret value to `used`."""
+    """The headers, with values read from Secrets. Each such value is added to `used`, so that it can be masked."""
     values = {}
     for header in headers:
         value = header.value or ""
@@ -246,9 +246,6 @@ async def header_values(headers: list[Header], secrets: Secrets, used: list[str]
             value = str(data[source.key]).strip()  # A Secret made from a file usually ends in a newline.
             if not value.isprintable():
                 raise unavailable(Reason.SECRET, f'"{source.key}" in Secret "{source.name}" cannot be a header.')
-            used += [
-                value,
-                value.rpartition(" ")[2],
-            ]  # An upstream may echo just the token of "Bearer token".
+            used += value, value.rpartition(" ")[2]  # An upstream may echo just the token of "Bearer token".
         values[header.name] = header.prefix + value
     return values

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Caller:
-    """The host program vouches for every field. `agent` defaults to the Toolbox's own."""
+    """Who a call is made for. The host program vouches for every field. `agent` defaults to the Toolbox's own."""
 
     user: str | None = None
     tenant: str | None = None
@@ -27,16 +27,6 @@ class Caller:
             if isinstance(given, str) or not all(isinstance(value, str) for value in values):
                 raise TypeError(f"Caller.{name} must be a list of strings")
             object.__setattr__(self, name, values)
-        object.__setattr__(self, "_hash", hash(self._fields()))
-
-    def _fields(self) -> tuple[object, ...]:
-        return self.user, self.tenant, self.groups, self.permissions, self.session, self.agent
-
-    def __hash__(self) -> int:
-        return self._hash  # type: ignore[attr-defined, no-any-return]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), self._fields()  # A hash is good only in the process that made it.
 
 
 def in_share(key: str | None, salt: str, percent: int) -> bool:

@@ -6,11 +6,12 @@ from typing import Any, Literal
 from toolcrib.core.reasons import Reason
 
 Status = Literal["ok", "invalid", "denied", "pending", "limited", "unavailable", "timeout", "error"]
+DID_NOT_RUN = " The call did not run. It may work later."
 
 
 @dataclass(slots=True)
 class Result:
-    """`text` is for the model: what happened, and whether to retry."""
+    """The outcome of one call. `text` is for the model: what happened, and whether to retry."""
 
     status: Status
     reason: Reason
@@ -49,12 +50,17 @@ class Halt(Exception):
         return Halt(self.status, self.reason, self.cause, self.result.retry_after, advice=self.advice, rule=self.rule)
 
 
+def invalid(cause: str, advice: str = " Fix that and retry.") -> Halt:
+    """The arguments are wrong, which the model can put right."""
+    return Halt("invalid", Reason.ARGUMENTS, cause, advice=advice)
+
+
 def denied(reason: Reason, cause: str) -> Halt:
     return Halt("denied", reason, cause, advice=" Do not retry this call.")
 
 
 def unavailable(reason: Reason, cause: str) -> Halt:
-    return Halt("unavailable", reason, cause, advice=" The call did not run. It may work later.")
+    return Halt("unavailable", reason, cause, advice=DID_NOT_RUN)
 
 
 def failed(reason: Reason, cause: str) -> Halt:

@@ -10,7 +10,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import scrub
 from toolcrib.core.reasons import Reason
-from toolcrib.core.result import Halt
+from toolcrib.core.result import DID_NOT_RUN, Halt, invalid
 from toolcrib.state.format import Revision
 
 
@@ -18,11 +18,8 @@ class Outdated(Halt):
     """The tool or the policies changed before the tool could act. The call path judges the call again."""
 
     def __init__(self) -> None:
-        cause, advice = (
-            "The policy changed just before the call could start.",
-            " The call did not run. It may work later.",
-        )
-        super().__init__("unavailable", Reason.POLICY_CHANGED, cause, advice=advice)
+        cause = "The policy changed just before the call could start."
+        super().__init__("unavailable", Reason.POLICY_CHANGED, cause, advice=DID_NOT_RUN)
 
 
 class Progress(NamedTuple):
@@ -90,20 +87,23 @@ class Content(NamedTuple):
 
 
 class Executor(Protocol):
-    """Runs one kind of tool: builtin, http, mcp or python."""
+    """Runs one kind of tool: builtin, http, mcp or python. A subclass need write only `run`."""
+
+    async def run(self, job: Job) -> Any:
+        """Calls `job.proceed()`, runs the tool, and gives its value or a Content. Raises Halt for any other outcome."""
 
     def probe(self, revision: Revision) -> Probe | None:
-        """Never the tool's real action."""
+        """The tool's health check, if it has one. It must never be the tool's real action."""
+        return None
 
     def obstacle(self, revision: Revision) -> str | None:
         """Why this process cannot run the tool, continuing a sentence that begins with the tool's name."""
+        return None
 
-    async def run(self, job: Job) -> Any: ...
-
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        return None
 
 
 def not_taken(names: Iterable[str]) -> Halt:
     """A schema may allow more than the function takes. That is the model's to fix, not a tool's error."""
-    cause = f"This tool does not take: {', '.join(sorted(names))}."
-    return Halt("invalid", Reason.ARGUMENTS, cause, advice=" Leave that out and retry.")
+    return invalid(f"This tool does not take: {', '.join(sorted(names))}.", " Leave that out and retry.")

@@ -9,9 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from toolcrib.core.jsontext import Json
-from toolcrib.core.reasons import Reason
-from toolcrib.core.result import Halt
-from toolcrib.executors.base import Job, Probe, not_taken
+from toolcrib.core.result import invalid
+from toolcrib.executors.base import Executor, Job, Probe, not_taken
 from toolcrib.schemas.functions import Parameters
 from toolcrib.state.format import Revision
 
@@ -19,6 +18,8 @@ log = logging.getLogger("toolcrib")
 
 
 class _Function:
+    """A registered function, its health check, and what its signature says of its arguments."""
+
     checking: Future[Any] | None = None
 
     def __init__(self, function: Callable[..., Any], health: Callable[[], Any] | None) -> None:
@@ -37,10 +38,12 @@ class _Function:
             raise not_taken(names - self.accepted)
         if not names >= self.required:
             missing = ", ".join(sorted(self.required - names))
-            raise Halt("invalid", Reason.ARGUMENTS, f"This tool also needs: {missing}.", advice=" Add that and retry.")
+            raise invalid(f"This tool also needs: {missing}.", " Add that and retry.")
 
 
-class Builtins:
+class Builtins(Executor):
+    """The executor of `builtin` Tools. An async function runs on the event loop, and any other in a thread."""
+
     def __init__(self) -> None:
         self._functions: dict[str, _Function] = {}
         # Threads start on demand. Each tool's own concurrency is the real bound, so none starves another.

@@ -10,19 +10,14 @@ from toolcrib.core import tracing
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.executors import bodies, request
-from toolcrib.executors.base import Job
-from toolcrib.state.format import Revision
+from toolcrib.executors.base import Executor, Job
 
 
-class HttpTools:
+class HttpTools(Executor):
+    """The executor of `http` Tools."""
+
     def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
         self._http_client, self._secrets = http_client, secrets
-
-    def obstacle(self, revision: Revision) -> None:
-        return None
-
-    def probe(self, revision: Revision) -> None:
-        return None
 
     async def run(self, job: Job) -> Any:
         http = job.revision.definition.http
@@ -35,12 +30,9 @@ class HttpTools:
         ) as response:
             answer = await read_capped(response, job.max_output)
         if response.status >= 300:
-            # Outbound has dealt with a 502 or 504 to a write, so these two are a read's.
+            # The HTTP client has already raised for a 502 or 504 to a write, so here those two answer a read.
             advice = "It may work later." if response.status in (429, 502, 503, 504) else "Do not retry it as is."
             text = bodies.text_of(answer, response.content_type, response.charset)
             cause = f"The upstream answered {response.status}."
             raise Halt("error", Reason(f"http_{response.status:03}"), cause, advice=f" {advice}\n{text}")
         return bodies.result_of(answer, response.content_type, response.charset, job.name)
-
-    async def close(self) -> None:
-        return None

@@ -16,25 +16,26 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable, scrub
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown
-from toolcrib.executors.base import Job, Probe, not_taken
-from toolcrib.executors.fetch import fetch
+from toolcrib.executors.base import Executor, Job, Probe, not_taken
+from toolcrib.executors.fetch import Fetcher
 from toolcrib.executors.sandbox.inside import confine
-from toolcrib.executors.sandbox.loader import Key, Loader
+from toolcrib.executors.sandbox.loader import Loader, SourceKey
 from toolcrib.executors.sandbox.worker import Worker
 from toolcrib.resources.base import amount, seconds
 from toolcrib.state.format import Revision
 
 UNCONFINED = "TOOLCRIB_RUN_INLINE_TOOLS_UNCONFINED"
-_READS = ("GET", "HEAD", "OPTIONS")
 log = logging.getLogger("toolcrib.inline")
 
 
-def _checkup(revision: Revision) -> Job:
+def _health_job(revision: Revision) -> Job:
     """A job with no arguments at all, which a worker takes as a call of `health`."""
     return Job(revision.restrictions.name, revision, Caller(), cast(Json, None), 2**16)
 
 
-class InlineTools:
+class InlineTools(Executor):
+    """The executor of `python` Tools. Their source runs in the sandbox, never in this process."""
+
     def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
         self._http_client, self._secrets = http_client, secrets
         self._lacking = lacking = confine.obstacle()
@@ -49,7 +50,7 @@ class InlineTools:
 
     def probe(self, revision: Revision) -> Probe | None:
         name = revision.restrictions.name
-        probe = Probe((name, revision.hash), lambda: self.run(_checkup(revision)))
+        probe = Probe((name, revision.hash), lambda: self.run(_health_job(revision)))
         return probe if revision.restrictions.health_check else None
 
     async def run(self, job: Job) -> Any:
@@ -58,33 +59,19 @@ class InlineTools:
         assert python
         secrets = {name: await self._secrets.read(name) for name in python.secrets}
         job.secrets += [value for data in secrets.values() for value in data.values()]
-        entry = self.loader.entry(Key(job.name, definition.code, job.caller.tenant))
+        entry = self.loader.entry(SourceKey(job.name, definition.code, job.caller.tenant))
         load = functools.partial(self._load, job)
         worker = await self.loader.acquire(entry, load)
-        wrote = lost = False
-
-        def on_lost() -> None:
-            nonlocal lost
-            lost = True
-
-        async def aside(kind: bytes, content: Any) -> Any:
-            nonlocal wrote
-            if kind != b"F":
-                _log(job, content)
-                return None
-            answer = await fetch(self._http_client, python.egress, content, on_lost)
-            wrote = wrote or str(dict(content).get("method")).upper() not in _READS
-            return answer
-
+        fetcher, on_log = Fetcher(self._http_client, python.egress), functools.partial(_log, job)
         try:
             job.proceed()
             context = [dataclasses.asdict(job.caller), secrets] if worker.takes_context or job.arguments is None else []
-            kind, content = await worker.exchange([job.arguments, *context], job.max_output, aside)
+            kind, content = await worker.exchange([job.arguments, *context], job.max_output, on_log, fetcher.fetch)
             if kind == b"R":
                 return content
             raise not_taken(content) if kind == b"I" else _failure(job, worker, content)
         except Halt as halt:
-            if (wrote and halt.reason == Reason.CRASHED) or (lost and halt.status == "error"):
+            if (fetcher.wrote and halt.reason == Reason.CRASHED) or (fetcher.lost_write and halt.status == "error"):
                 raise outcome_unknown(halt.cause) from None
             raise
         finally:
@@ -100,7 +87,7 @@ class InlineTools:
         cause holds none and may be shown to anyone who can read the source.
         """
         try:
-            (await self._start(_checkup(revision), quiet=True)).kill()
+            (await self._start(_health_job(revision), quiet=True)).kill()
         except Halt as halt:
             return None if halt.status == "unavailable" else halt.cause  # The machine's fault, or the source's.
         return None
@@ -113,19 +100,13 @@ class InlineTools:
             raise
 
     async def _start(self, job: Job, *, quiet: bool) -> Worker:
-        async def aside(kind: bytes, content: Any) -> Any:
-            if kind == b"F":
-                return {"error": "only a call can fetch"}
-            if not quiet:
-                _log(job, content)
-            return None
-
+        on_log = (lambda line: None) if quiet else functools.partial(_log, job)
         python, limits = job.revision.definition.python, job.revision.definition.limits
         assert python
         worker = await self.loader.pool.spawn(job.name, int(amount(limits.memory)), amount(limits.cpu))
         try:
             async with asyncio.timeout(seconds(limits.timeout)):
-                kind, content = await worker.exchange(python.source, 2**20, aside)
+                kind, content = await worker.exchange(python.source, 2**20, on_log, _refuse_fetch)
         except TimeoutError:
             cause = f"The tool did not load within {limits.timeout}."
             raise Halt("timeout", Reason.LOAD, cause, advice=" Do not retry.") from None
@@ -140,6 +121,10 @@ class InlineTools:
         await self.loader.close()
 
 
+async def _refuse_fetch(request: Any) -> Json:
+    return {"error": "only a call can fetch"}
+
+
 def _log(job: Job, line: Any) -> None:
     level, text = line
     if log.isEnabledFor(level := min(int(level), logging.ERROR)):
@@ -149,9 +134,8 @@ def _log(job: Job, line: Any) -> None:
 def _failure(job: Job, worker: Worker, report: Any) -> Halt:
     if out_of_memory := isinstance(report, dict) and report.get("memory"):
         worker.kill()
-    return failed(
-        Reason.MEMORY if out_of_memory else Reason.EXCEPTION, f"The tool failed: {_explain(job, worker, report)}"
-    )
+    reason = Reason.MEMORY if out_of_memory else Reason.EXCEPTION
+    return failed(reason, f"The tool failed: {_explain(job, worker, report)}")
 
 
 def _explain(job: Job, worker: Worker, report: Any, *, quiet: bool = False) -> str:

@@ -5,22 +5,20 @@ import functools
 from toolcrib.clients.http import HttpClient, header_values
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
+from toolcrib.clients.mcp.wire import McpRequest
 from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
-from toolcrib.executors.base import Content, Job, Probe
+from toolcrib.executors.base import Content, Executor, Job, Probe
 from toolcrib.executors.mcp_content import content_of
 from toolcrib.resources.http import Endpoint
 from toolcrib.state.format import Revision
 
 
-class McpTools:
+class McpTools(Executor):
     """The executor of `mcp` Tools."""
 
     def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
         self._client, self._secrets = McpClient(http_client), secrets
-
-    def obstacle(self, revision: Revision) -> None:
-        return None
 
     def probe(self, revision: Revision) -> Probe:
         assert revision.endpoint
@@ -36,15 +34,8 @@ class McpTools:
         params: Json = {"name": definition.mcp.tool, "arguments": job.arguments}
         if trace := tracing.carrier():
             params["_meta"] = trace
-        answer = await self._client.call_tool(
-            endpoint.url,
-            headers,
-            params,
-            caller=job.caller,
-            schema=definition.parameters,
-            limit=job.max_output,
-            proceed=job.proceed,
-        )
+        request = McpRequest("tools/call", params, job.max_output, definition.parameters, job.proceed)
+        answer = await self._client.call_tool(endpoint.url, headers, job.caller, request)
         return content_of(answer.result or {}, answer.data)
 
     async def close(self) -> None:

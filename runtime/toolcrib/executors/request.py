@@ -9,8 +9,7 @@ from yarl import URL
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.core.reasons import Reason
-from toolcrib.core.result import Halt
+from toolcrib.core.result import Halt, invalid
 from toolcrib.resources.http import WITH_BODY, FormField, Http, Placement
 from toolcrib.schemas.spelling import fold_case
 
@@ -18,38 +17,40 @@ _PLACEHOLDER = re.compile(r"{([^{}]*)}")
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
+    """The parts of a request that depend on a call's arguments."""
+
     url: URL
     headers: dict[str, str]
     body: bytes | None
 
 
-def build(http: Http, arguments: Json) -> Request:
+def build(http: Http, arguments: Json) -> HttpRequest:
     rest = dict(arguments)
-    placed = [(spot, rest.pop(spot.argument)) for spot in http.place if spot.argument in rest]
+    placed = [(placement, rest.pop(placement.argument)) for placement in http.place if placement.argument in rest]
     path, query = _fill(http, arguments, rest)
     fixed = _names(http.url.partition("?")[2].split("&")) | _names(query)
     takes_body = http.method in WITH_BODY and http.encoding != "none"
-    rest_is_body = takes_body and not any(spot.where == "body" for spot in http.place)
+    rest_is_body = takes_body and not any(placement.where == "body" for placement in http.place)
     headers: dict[str, str] = {}
     cookies: list[str] = []
     bodies: list[Any] = []
-    for spot, value in placed:
-        name = spot.name or spot.argument
-        if spot.where == "body":
+    for placement, value in placed:
+        name = placement.name or placement.argument
+        if placement.where == "body":
             bodies.append(value)
-        elif spot.where == "header" and value is not None:
-            headers[name] = _header(name, value, spot)
-        elif spot.where in ("query", "cookie"):
-            others = {each.name or each.argument for each in http.place if each.where == spot.where}
-            pairs = _own_pairs(name, value, spot, others | fixed | (set() if rest_is_body else rest.keys()))
-            (query if spot.where == "query" else cookies).extend(pairs)
+        elif placement.where == "header" and value is not None:
+            headers[name] = _header(name, value, placement)
+        elif placement.where in ("query", "cookie"):
+            others = {each.name or each.argument for each in http.place if each.where == placement.where}
+            pairs = _own_pairs(name, value, placement, others | fixed | (set() if rest_is_body else rest.keys()))
+            (query if placement.where == "query" else cookies).extend(pairs)
     if cookies:
         headers["Cookie"] = "; ".join(cookies)
     if rest_is_body:
         bodies.append(rest)
     elif rest:
-        placed_names = {spot.name or spot.argument for spot in http.place if spot.where == "query"}
+        placed_names = {placement.name or placement.argument for placement in http.place if placement.where == "query"}
         if posing := _posing(rest, fixed | placed_names | _names(query)):
             raise _invalid(f"{posing} is set by the tool and cannot be passed")
         query += _spread(rest)
@@ -59,20 +60,22 @@ def build(http: Http, arguments: Json) -> Request:
     elif bodies and http.encoding == "form":
         headers["Content-Type"] = http.content_type or "application/x-www-form-urlencoded"
         body = "&".join(_form(bodies[0], http.fields) if isinstance(bodies[0], dict) else []).encode()
-    return Request(URL(path + ("?" + "&".join(query) if query else ""), encoded=True), headers, body)
+    return HttpRequest(URL(path + ("?" + "&".join(query) if query else ""), encoded=True), headers, body)
 
 
 def _fill(http: Http, arguments: Json, rest: Json) -> tuple[str, list[str]]:
     """The URL with its placeholders filled, and its query in pairs. Takes what it uses out of `rest`."""
-    spots = {spot.name or spot.argument: spot for spot in http.place if spot.where == "path"}
+    placements = {
+        placement.name or placement.argument: placement for placement in http.place if placement.where == "path"
+    }
 
     def value_for(match: re.Match[str]) -> str:
-        spot = spots.get(match[1])
-        argument = spot.argument if spot else match[1]
+        placement = placements.get(match[1])
+        argument = placement.argument if placement else match[1]
         rest.pop(argument, None)
         if arguments.get(argument) is None:
             raise _invalid(f"{argument} is required")
-        return _segment(match[1], arguments[argument], spot)
+        return _segment(match[1], arguments[argument], placement)
 
     base, _, fixed = http.url.partition("?")
     segments = base.split("/")
@@ -95,7 +98,7 @@ def _as_written(text: str) -> str:
 
 
 def _invalid(cause: str) -> Halt:
-    return Halt("invalid", Reason.ARGUMENTS, f"Invalid arguments: {cause}.", advice=" Fix that and retry.")
+    return invalid(f"Invalid arguments: {cause}.")
 
 
 def _names(pairs: Iterable[str]) -> set[str]:
@@ -108,46 +111,43 @@ def _posing(names: Iterable[str], taken: set[str]) -> str | None:
     return next((name for name in names if fold_case(name) in folded), None) if folded else None
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dump(value)
+def _escaped(value: Any) -> str:
+    return quote(jsontext.as_text(value), safe="")
 
 
-def _data(value: Any) -> str:
-    return quote(_text(value), safe="")
-
-
-def _set(value: Json) -> list[tuple[str, Any]]:
-    return [(key, item) for key, item in value.items() if item is not None]
-
-
-def _members(value: Any, explode: bool, encode: Any = _data) -> list[str]:
+def _members(value: Any, explode: bool, encode: Any = _escaped) -> list[str]:
     if isinstance(value, dict):
-        return [f"{encode(key)}{'=' if explode else ','}{encode(item)}" for key, item in _set(value)]
+        between = "=" if explode else ","
+        return [f"{encode(key)}{between}{encode(item)}" for key, item in value.items() if item is not None]
     return [encode(item) for item in (value if isinstance(value, list) else [value])]
 
 
-def _segment(name: str, value: Any, spot: Placement | None) -> str:
-    style, explode = (spot.style, bool(spot.explode)) if spot else (None, False)
+def _segment(name: str, value: Any, placement: Placement | None) -> str:
+    style, explode = (placement.style, bool(placement.explode)) if placement else (None, False)
     if style == "label":
         return "." + ("." if explode else ",").join(_members(value, explode))
     if style == "matrix":
         return "".join(f";{pair.removesuffix('=')}" for pair in _pairs(name, value, "form", explode))
-    return _data(jsontext.dump(value)) if style == "json" else ",".join(_members(value, explode))
+    return _escaped(jsontext.dump(value)) if style == "json" else ",".join(_members(value, explode))
 
 
-def _header(name: str, value: Any, spot: Placement) -> str:
-    text = jsontext.dump(value) if spot.style == "json" else ",".join(_members(value, bool(spot.explode), _text))
+def _header(name: str, value: Any, placement: Placement) -> str:
+    text = (
+        jsontext.dump(value)
+        if placement.style == "json"
+        else ",".join(_members(value, bool(placement.explode), jsontext.as_text))
+    )
     if not text.isprintable():
-        raise _invalid(f"{spot.argument} becomes the header {name}, so it cannot hold control characters")
+        raise _invalid(f"{placement.argument} becomes the header {name}, so it cannot hold control characters")
     return text
 
 
 def _pairs(name: str, value: Any, style: str | None, explode: bool | None) -> list[str]:
-    key = _data(name)
+    key = _escaped(name)
     if value is None:
         return []
     if style == "json":
-        return [f"{key}={_data(jsontext.dump(value))}"]
+        return [f"{key}={_escaped(jsontext.dump(value))}"]
     if style == "deepObject" and isinstance(value, dict | list):
         parts = value.items() if isinstance(value, dict) else enumerate(value)
         return [pair for part, item in parts for pair in _pairs(f"{name}[{part}]", item, style, True)]

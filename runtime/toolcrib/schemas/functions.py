@@ -17,8 +17,7 @@ from pydantic_core import ErrorDetails, core_schema, to_json
 
 from toolcrib.core.errors import ToolcribError, dotted
 from toolcrib.core.jsontext import Json
-from toolcrib.core.reasons import Reason
-from toolcrib.core.result import Halt
+from toolcrib.core.result import Halt, invalid
 from toolcrib.schemas.walk import rewrite, subschemas
 
 _SCALARS = (str, int, float, bool, type(None))
@@ -193,7 +192,7 @@ def _invalid(error: ValidationError, schema: Json) -> Halt:
         f"{dotted(tuple(part for part in fault['loc'] if isinstance(part, int) or part in declared))}: {_cause(fault)}"
         for fault in error.errors(include_url=False, include_input=False)[:_MAX_FAULTS]
     )
-    return Halt("invalid", Reason.ARGUMENTS, f"Invalid arguments: {'; '.join(faults)}.", advice=" Fix that and retry.")
+    return invalid(f"Invalid arguments: {'; '.join(faults)}.")
 
 
 def _cause(fault: ErrorDetails) -> str:

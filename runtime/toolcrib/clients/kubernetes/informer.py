@@ -14,7 +14,7 @@ from toolcrib.resources.kinds import Kind
 
 COMPARE_SECONDS = 30.0
 log = logging.getLogger("toolcrib")
-Key = tuple[str, str]
+ObjectKey = tuple[str, str]
 
 
 class Change(NamedTuple):
@@ -26,7 +26,7 @@ class Change(NamedTuple):
         return self.new or self.old or {}
 
 
-def key_of(resource: Json) -> Key:
+def key_of(resource: Json) -> ObjectKey:
     return resource["metadata"]["namespace"], resource["metadata"]["name"]
 
 
@@ -45,7 +45,7 @@ class Informer:
         on_change: Callable[[list[Change]], None],
         **selectors: str,
     ) -> None:
-        self.objects: dict[Key, Json] = {}
+        self.objects: dict[ObjectKey, Json] = {}
         self.error: ClusterError | None = None
         self.contact = time.monotonic()
         """When the copy was last known to be whole."""
@@ -56,8 +56,8 @@ class Informer:
         self._cluster, self._kind, self._namespace = cluster, kind, namespace
         self._on_change, self._selectors = on_change, selectors
         self._listed = 0
-        self._arrived: dict[Key, int] = {}
-        self._tombstones: dict[Key, int] = {}
+        self._arrived: dict[ObjectKey, int] = {}
+        self._tombstones: dict[ObjectKey, int] = {}
         """When each object was deleted. Without this, a late answer to a write would bring the object back."""
         self._listing = asyncio.Lock()
 
@@ -104,11 +104,7 @@ class Informer:
     async def load(self) -> bool:
         """Takes the server's word for all but what changed during the list, so an etcd restore is followed."""
         async with self._listing:
-            self._arrived.clear()
-            items, version = await self._cluster.list(
-                self._kind, self._namespace, metadata_only=False, **self._selectors
-            )
-            listed = {key_of(item): item for item in items}
+            listed, version = await self._list(metadata_only=False)
             changes = [Change(self.objects.get(key), listed.get(key)) for key in self._differing(listed, version)]
         for change in changes:
             if change.new:
@@ -121,12 +117,23 @@ class Informer:
         self._on_change(changes)
         return bool(changes)
 
+    async def _list(self, *, metadata_only: bool) -> tuple[dict[ObjectKey, Json], int]:
+        """Call it with `_listing` held, so that `put` notes in `_arrived` each change that comes during the list.
+
+        The list may be older than such a change, and would otherwise undo it.
+        """
+        self._arrived.clear()
+        items, version = await self._cluster.list(
+            self._kind, self._namespace, metadata_only=metadata_only, **self._selectors
+        )
+        return {key_of(item): item for item in items}, version
+
     def _agrees_at(self, version: int) -> None:
         """Anything older than a list is ignored from here on, so only deletions during the list need tombstones."""
         self._listed, self.contact = version, time.monotonic()
         self._tombstones = {key: at for key, at in self._tombstones.items() if key in self._arrived and at > version}
 
-    def _differing(self, listed: dict[Key, Json], version: int) -> list[Key]:
+    def _differing(self, listed: dict[ObjectKey, Json], version: int) -> list[ObjectKey]:
         return [
             key
             for key in listed | self.objects
@@ -136,11 +143,7 @@ class Informer:
     async def compare(self) -> bool:
         """Repairs whatever the watch missed, and says whether there was any."""
         async with self._listing:
-            self._arrived.clear()
-            items, version = await self._cluster.list(
-                self._kind, self._namespace, metadata_only=True, **self._selectors
-            )
-            listed = {key_of(item): item for item in items}
+            listed, version = await self._list(metadata_only=True)
             if self._differing(listed, version):
                 await asyncio.sleep(0.2)  # The events may simply be on their way.
             if not self._differing(listed, version):

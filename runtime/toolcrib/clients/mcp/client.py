@@ -1,6 +1,6 @@
 """A client of MCP servers.
 
-The SDK's client has an HTTP stack of its own. This one sends through Outbound, which checks each address as it is
+The SDK's client has an HTTP stack of its own. This one sends through HttpClient, which checks each address as it is
 dialled and asks once more whether the call may start. It also bounds an answer as it arrives, and keeps its exact text.
 """
 
@@ -13,8 +13,8 @@ from typing import Any
 from yarl import URL
 
 from toolcrib.clients.http import HttpClient
-from toolcrib.clients.mcp.sessions import Key, Sessions, Slot
-from toolcrib.clients.mcp.wire import CLIENT, STATELESS, WITH_SESSIONS, Answer, Session
+from toolcrib.clients.mcp.sessions import SessionKey, Sessions, Slot
+from toolcrib.clients.mcp.wire import CLIENT, STATELESS, WITH_SESSIONS, Answer, McpRequest, Session
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
@@ -22,9 +22,8 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown, unavailable
 
 MAX_PAGES = 1000
-_BARREN_PAGES = 20
+_MAX_STALE_PAGES = 20
 MAX_LIST_BYTES = 16 * 2**20
-_HANDSHAKE_BYTES = 2**20
 _HANDSHAKE_SECONDS = 10
 _NOTICE_SECONDS = 1
 _HEADER_MISMATCH = -32020
@@ -46,14 +45,14 @@ class McpClient:
         An empty cursor is a cursor, but some servers write it on their last page. Asked for the next, they refuse or
         start again. Others repeat a cursor, or never stop giving one. In each case the list ends with what has come.
         """
-        key, room, barren = Key.of(url, headers, None), MAX_LIST_BYTES, 0
+        key, room, stale_pages = SessionKey.of(url, headers, None), MAX_LIST_BYTES, 0
         tools: list[Json] = []
         seen: dict[str, Json] = {}
         cursors: set[str | int] = set()
         params: Json = {}
         for _ in range(MAX_PAGES):
             try:
-                answer = await self._request(key, "tools/list", params, room)
+                answer = await self._request(key, McpRequest("tools/list", params, room))
             except Halt as halt:
                 too_long = f"The MCP server's list is over the limit of {MAX_LIST_BYTES // 2**20} MiB."
                 raise unavailable(Reason.UPSTREAM, _cause(halt, too_long)) from None
@@ -61,8 +60,8 @@ class McpClient:
                 return tools
             page, cursor = _page(answer, first=not params)
             fresh = [tool for tool in page if seen.get(tool["name"]) != tool]
-            barren = 0 if any(tool["name"] not in seen for tool in page) else barren + 1
-            if barren and (cursor in cursors or barren >= _BARREN_PAGES):
+            stale_pages = 0 if any(tool["name"] not in seen for tool in page) else stale_pages + 1
+            if stale_pages and (cursor in cursors or stale_pages >= _MAX_STALE_PAGES):
                 return tools
             tools += fresh
             if cursor is None:
@@ -72,19 +71,9 @@ class McpClient:
             params, room = {"cursor": cursor}, room - len(answer.data)
         raise unavailable(Reason.UPSTREAM, f"The MCP server's list is over the limit of {MAX_PAGES:,} pages.")
 
-    async def call_tool(
-        self,
-        url: str,
-        headers: dict[str, str],
-        params: Json,
-        *,
-        caller: Caller,
-        schema: Any,
-        limit: int,
-        proceed: Callable[[], None],
-    ) -> Answer:
-        """Gives an answer that has a result. `proceed` is asked right before sending, and may raise Halt."""
-        answer = await self._request(Key.of(url, headers, caller), "tools/call", params, limit, schema, proceed)
+    async def call_tool(self, url: str, headers: dict[str, str], caller: Caller, request: McpRequest) -> Answer:
+        """Sends a `tools/call` in the caller's own session. Gives an answer that has a result, or raises Halt."""
+        answer = await self._request(SessionKey.of(url, headers, caller), request)
         if answer.result is not None:
             return answer
         why = answer.fault("the call")
@@ -95,15 +84,8 @@ class McpClient:
         turned_away = answer.status == 401 or (answer.refused and answer.error.get("code") == _HEADER_MISMATCH)
         raise unavailable(Reason.UPSTREAM, why) if turned_away else failed(Reason.UPSTREAM, why)
 
-    async def _request(
-        self,
-        key: Key,
-        method: str,
-        params: Json,
-        limit: int,
-        schema: Any = None,
-        proceed: Callable[[], None] = lambda: None,
-    ) -> Answer:
+    async def _request(self, key: SessionKey, request: McpRequest) -> Answer:
+        """Sends the request a second time, in a new session, only if the server has lost the first session."""
         for _ in range(2):
             slot = self._sessions.find(key) or self._new_slot(key)
             slot.requests += 1
@@ -113,7 +95,7 @@ class McpClient:
                     raise unavailable(Reason.UPSTREAM, session)
                 id = next(self._ids)
                 try:
-                    answer = await session.ask(id, method, params, limit, schema, proceed)
+                    answer = await session.ask(id, request)
                 except asyncio.CancelledError:
                     if not session.stateless:  # Without sessions, closing the connection is the notice.
                         self._notify(session.tell, {"method": "notifications/cancelled", "params": {"requestId": id}})
@@ -125,9 +107,8 @@ class McpClient:
                 slot.requests -= 1
                 for evicted in self._sessions.evict():
                     self._end(evicted)
-        raise unavailable(
-            Reason.UPSTREAM, f"{answer.fault(method)} It does not keep to the session that it just began."
-        )
+        cause = f"{answer.fault(request.method)} It does not keep to the session that it just began."
+        raise unavailable(Reason.UPSTREAM, cause)
 
     async def _is_lost(self, session: Session) -> bool:
         """A tool that ran can cause a 400 or 404 too. It is the session's only if a harmless request gets one."""
@@ -137,9 +118,9 @@ class McpClient:
             return False
 
     async def _ask(self, session: Session, method: str, params: Json) -> Answer:
-        return await session.ask(next(self._ids), method, params, _HANDSHAKE_BYTES)
+        return await session.ask(next(self._ids), McpRequest(method, params))
 
-    def _new_slot(self, key: Key) -> Slot:
+    def _new_slot(self, key: SessionKey) -> Slot:
         """The handshake is a task of its own, so that one call's time-out does not end it for others that wait."""
 
         async def opening() -> Session | str:
@@ -184,7 +165,7 @@ class McpClient:
         return session
 
     def _notify(self, send: Callable[..., Awaitable[None]], *arguments: Any) -> None:
-        """For what is only a courtesy to the server."""
+        """Sends in the background what is only a courtesy to the server, and ignores any failure."""
 
         async def attempt() -> None:
             with contextlib.suppress(Halt, TimeoutError):
@@ -195,7 +176,7 @@ class McpClient:
         task.add_done_callback(self._notices.discard)
 
     async def close(self) -> None:
-        """Ends the sessions. It comes before the Outbound's own `close`."""
+        """Ends the sessions. It comes before the HttpClient's own `close`."""
         await asyncio.gather(*self._notices, return_exceptions=True)
         for slot in self._sessions:
             self._sessions.remove(slot)

@@ -12,7 +12,7 @@ from toolcrib.core.caller import Caller
 MAX_SESSIONS = 1024
 
 
-class Key(NamedTuple):
+class SessionKey(NamedTuple):
     """A server, and whose session at it this is. A session holds state, so no two callers may have the same one."""
 
     url: str
@@ -22,7 +22,7 @@ class Key(NamedTuple):
     conversation: str | None = None
 
     @classmethod
-    def of(cls, url: str, headers: dict[str, str], caller: Caller | None) -> "Key":
+    def of(cls, url: str, headers: dict[str, str], caller: Caller | None) -> "SessionKey":
         if caller is None:
             return cls(url, frozenset(headers.items()))
         return cls(url, frozenset(headers.items()), (caller.agent, caller.tenant, caller.user), caller.session)
@@ -32,7 +32,7 @@ class Key(NamedTuple):
 class Slot:
     """One session, from the start of its handshake."""
 
-    key: Key
+    key: SessionKey
     opening: asyncio.Task[Session | str]
     """Gives the session, or why there is none: each call that waits for it needs a Halt of its own."""
     requests: int = 0
@@ -49,14 +49,14 @@ class Sessions:
     """The open sessions, least recently used first."""
 
     def __init__(self) -> None:
-        self._slots: OrderedDict[Key, Slot] = OrderedDict()
+        self._slots: OrderedDict[SessionKey, Slot] = OrderedDict()
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(list(self._slots.values()))
 
-    def find(self, key: Key) -> Slot | None:
+    def find(self, key: SessionKey) -> Slot | None:
         """A server that gave no session ID cannot tell one caller's requests from another's, so they share a slot."""
-        slot = self._slots.get(Key(key.url, key.headers))
+        slot = self._slots.get(SessionKey(key.url, key.headers))
         if not (slot and (session := slot.session) and not session.id):
             slot = self._slots.get(key)
         if slot is None or (slot.opening.done() and not slot.session):
@@ -71,7 +71,7 @@ class Sessions:
     def share(self, slot: Slot) -> None:
         """Offers everyone a slot whose server turned out to keep no sessions."""
         self.remove(slot)
-        slot.key = Key(slot.key.url, slot.key.headers)
+        slot.key = SessionKey(slot.key.url, slot.key.headers)
         self.add(slot)
 
     def remove(self, slot: Slot) -> None:

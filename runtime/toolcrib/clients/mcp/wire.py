@@ -5,7 +5,7 @@ import base64
 import contextlib
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -30,6 +30,19 @@ _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _LINGER_SECONDS = 0.05
 _RESUME_ATTEMPTS = 5
 _RESUME_SECONDS = 0.25
+
+
+class McpRequest(NamedTuple):
+    """One JSON-RPC request, before it is given an ID and a session."""
+
+    method: str
+    params: Json
+    limit: int = 2**20
+    """The most bytes in each message that comes back."""
+    schema: Any = None
+    """For `tools/call`, the schema of the arguments, which may ask for some to be repeated in headers."""
+    proceed: Callable[[], None] | None = None
+    """Called just before the request is sent. It may raise Halt."""
 
 
 class Answer(NamedTuple):
@@ -75,38 +88,29 @@ class _Position:
     """How long to wait before that. The server may say."""
 
 
+@dataclass(eq=False)
 class Session:
     """How to address one server. Without a revision, it is good only for `initialize`."""
 
-    def __init__(
-        self,
-        http_client: HttpClient,
-        url: URL,
-        headers: dict[str, str],
-        revision: str | None = None,
-        id: str | None = None,
-    ) -> None:
-        self._http_client, self._url, self.id = http_client, url, id
-        self.stateless = revision == STATELESS
+    http_client: HttpClient
+    url: URL
+    configured_headers: dict[str, str] = field(repr=False)
+    revision: str | None = None
+    id: str | None = None
+
+    def __post_init__(self) -> None:
+        self.stateless = self.revision == STATELESS
         own = {
             "content-type": "application/json",
             "accept": "application/json, text/event-stream",
-            "mcp-protocol-version": revision,
-            "mcp-session-id": id,
+            "mcp-protocol-version": self.revision,
+            "mcp-session-id": self.id,
         }
-        merged = {name.lower(): value for name, value in headers.items()} | own
+        merged = {name.lower(): value for name, value in self.configured_headers.items()} | own
         self._headers = {name: value for name, value in merged.items() if value is not None}
 
-    async def ask(
-        self,
-        id: int,
-        method: str,
-        params: Json,
-        limit: int,
-        schema: Any = None,
-        proceed: Callable[[], None] | None = None,
-    ) -> Answer:
-        """`limit` bounds each message that comes back. `schema` is that of a call's arguments."""
+    async def ask(self, id: int, request: McpRequest) -> Answer:
+        method, params, limit, schema, proceed = request
         headers = self._headers
         if self.stateless:
             params = params | {"_meta": params.get("_meta", {}) | _ENVELOPE}
@@ -116,9 +120,9 @@ class Session:
                 headers["mcp-name"] = _header_value(params["name"])
         body = to_json({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         position = _Position()
-        async with self._http_client.request("POST", self._url, proceed, headers=headers, data=body) as response:
+        async with self.http_client.request("POST", self.url, proceed, headers=headers, data=body) as response:
             if response.status >= 300:
-                return Answer(response.status, await _complaint(response), b"", response)
+                return Answer(response.status, await _error_message(response), b"", response)
             if response.content_type != "text/event-stream":
                 data = await read_capped(response, limit)
                 if (message := _message(data)).get("id") != id and "error" not in message:
@@ -138,7 +142,7 @@ class Session:
         attempts = 0
         while attempts < _RESUME_ATTEMPTS and not self.stateless and (last_id := position.last_id):
             await asyncio.sleep(position.retry)
-            request = self._http_client.request("GET", self._url, headers=headers | {"last-event-id": last_id})
+            request = self.http_client.request("GET", self.url, headers=headers | {"last-event-id": last_id})
             async with contextlib.AsyncExitStack() as stack:
                 response = None
                 with contextlib.suppress(Halt):  # It would tell of the GET's fate, and that is not the request's.
@@ -176,11 +180,11 @@ class Session:
     async def tell(self, message: Json) -> None:
         """Sends a notification or a reply."""
         body = to_json({"jsonrpc": "2.0"} | message)
-        async with self._http_client.request("POST", self._url, headers=self._headers, data=body):
+        async with self.http_client.request("POST", self.url, headers=self._headers, data=body):
             pass
 
     async def end(self) -> None:
-        async with self._http_client.request("DELETE", self._url, headers=self._headers):
+        async with self.http_client.request("DELETE", self.url, headers=self._headers):
             pass
 
 
@@ -202,7 +206,7 @@ def _message(data: bytes) -> Json:
     return message
 
 
-async def _complaint(response: aiohttp.ClientResponse) -> Json:
+async def _error_message(response: aiohttp.ClientResponse) -> Json:
     """The JSON-RPC message in an HTTP error, whose status counts whatever its body is."""
     try:
         return _message(await read_capped(response, 2**16))
@@ -226,13 +230,13 @@ async def _events(stream: aiohttp.StreamReader, limit: int, position: _Position)
                 raise too_large(limit)
             if not piece.endswith((b"\n", b"\r")):
                 continue
-            field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
-            if field == b"data":
+            name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
+            if name == b"data":
                 data += value
-            elif field == b"id":
+            elif name == b"id":
                 text = value.rstrip(b"\r\n").removeprefix(b" ").decode(errors="replace")
                 event_id = text if text.isprintable() else event_id
-            elif field == b"retry" and re.fullmatch(rb" ?[0-9]{1,9}\s+", value):
+            elif name == b"retry" and re.fullmatch(rb" ?[0-9]{1,9}\s+", value):
                 position.retry = int(value) / 1000
             elif line[0] in b"\r\n":
                 position.last_id = event_id
@@ -254,7 +258,7 @@ def _mirrored(schema: Any, arguments: Json) -> Iterator[tuple[str, str]]:
         if type(value) is dict:
             yield from _mirrored(child, value)
         elif type(token) is str and _TOKEN.fullmatch(token) and isinstance(value, str | int | float):
-            yield f"mcp-param-{token.lower()}", _header_value(value if type(value) is str else jsontext.dump(value))
+            yield f"mcp-param-{token.lower()}", _header_value(jsontext.as_text(value))
 
 
 def _header_value(text: str) -> str:

@@ -18,7 +18,7 @@ _FAILURE_SECONDS = 1.0
 Load = Callable[[], Awaitable[Worker]]
 
 
-class Key(NamedTuple):
+class SourceKey(NamedTuple):
     """Calls share globals only if they agree on all of this."""
 
     tool: str
@@ -58,10 +58,10 @@ class Loader:
         self.pool = Pool(confined=confined, evict_one=self._evict_one)
         self.counters = Counters()
         self._size = setting("TOOLCRIB_SANDBOX_CACHE_SIZE") or 256
-        self._entries: OrderedDict[Key, Entry] = OrderedDict()
+        self._entries: OrderedDict[SourceKey, Entry] = OrderedDict()
         self._background = Background()
 
-    def entry(self, key: Key) -> Entry:
+    def entry(self, key: SourceKey) -> Entry:
         if entry := self._entries.get(key):
             self.counters.hits += 1
             self._entries.move_to_end(key)
@@ -170,11 +170,11 @@ class Loader:
                 return True
         return False
 
-    def retain(self, wanted: Callable[[Key], bool]) -> None:
+    def retain(self, wanted: Callable[[SourceKey], bool]) -> None:
         for key in [key for key in self._entries if not wanted(key)]:
             self._drop(key)
 
-    def _drop(self, key: Key) -> None:
+    def _drop(self, key: SourceKey) -> None:
         """A worker in mid-call is left to finish, and ends when it is released."""
         entry = self._entries.pop(key)
         entry.dropped = True

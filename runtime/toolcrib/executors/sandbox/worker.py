@@ -23,8 +23,7 @@ _FRAME_SLACK = 256 * 1024
 _MAX_FRAMES = 2000
 _MAX_THREADS = 64
 _BURST_SECONDS = 0.1
-Aside = Callable[[bytes, Any], Awaitable[Any]]
-"""Deals with a log line or a fetch. What it returns, unless None, is sent back."""
+Fetch = Callable[[Any], Awaitable[Any]]
 
 
 class Worker(asyncio.Protocol):
@@ -78,8 +77,12 @@ class Worker(asyncio.Protocol):
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
-    async def exchange(self, message: Any, limit: int, aside: Aside) -> tuple[bytes, Any]:
-        """Sends a source or a call, and gives the kind and content of the answer. Any failure ends the worker."""
+    async def exchange(self, message: Any, limit: int, log: Callable[[Any], None], fetch: Fetch) -> tuple[bytes, Any]:
+        """Sends a source or a call, and gives the kind and content of the answer. Any failure ends the worker.
+
+        Each line from the worker starts with its kind. Before the answer, `L` is a line for `log` and `F` a request for
+        `fetch`. The answer is `R` for a result, `E` for an exception, or `I` for arguments that the tool does not take.
+        """
         self._limit, self._allowance = limit, _MAX_FRAMES
         try:
             self._send(message)
@@ -92,12 +95,14 @@ class Worker(asyncio.Protocol):
                 frame = self._frames.popleft()
                 self._unread -= len(frame) + 1
                 kind, content = frame[:1], jsontext.parse(frame[1:])
-                if kind not in (b"L", b"F"):
+                if kind == b"L":
+                    log(content)
+                elif kind == b"F":
+                    self._send(await fetch(content))
+                else:
                     if kind.islower() or self._frames or self._partial:  # A small letter marks its last answer.
                         self.kill()
                     return kind.upper(), content
-                if (reply := await aside(kind, content)) is not None:
-                    self._send(reply)
         except BaseException as error:
             self.kill()
             if isinstance(error, ValueError | TypeError):
@@ -151,7 +156,7 @@ class Worker(asyncio.Protocol):
         now, used = time.monotonic(), self._used
         if sys.platform == "linux":
             with contextlib.suppress(OSError):
-                used = time.clock_gettime(~self.pid << 3 | 2)
+                used = time.clock_gettime(~self.pid << 3 | 2)  # The id of its CPU clock, as clock_getcpuclockid gives.
                 if used - self._used > 0.001 and os.stat(f"/proc/{self.pid}/task").st_nlink - 2 > _MAX_THREADS:
                     self.kill(failed(Reason.SANDBOX, f"The tool started more than {_MAX_THREADS} threads."))
         earned = self._cpu * (now - self._metered_at)
