@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 from toolcrib.schemas.places import Document, Part
 from toolcrib.schemas.spelling import fold_case
+from toolcrib.schemas.walk import reachable
 
 _BRANCHES = ("if", "then", "else")
 _DEPENDENCIES = ("dependentRequired", "dependentSchemas", "dependencies")
@@ -42,7 +42,7 @@ class Declared:
     def __init__(self, parts: list[Part], given: list[Any], made: dict[object, Declared]) -> None:
         self.heads = parts
         """The parts that describe the value directly, without the branches and references inside them."""
-        self._parts = _with_branches(parts)
+        self._parts = reachable(parts, _branches)
         own = [value for part in self._parts for value in (part.words.get("default"), *(part.options or ()))]
         self._given = list({id(value): value for value in given + own if type(value) in _CONTAINERS}.values())
         self._made = made
@@ -131,15 +131,7 @@ class Declared:
         return True
 
 
-def _with_branches(parts: Iterable[Part]) -> list[Part]:
-    found: dict[Part, None] = {}
-    waiting = list(parts)
-    for part in waiting:
-        if part not in found:
-            found[part] = None
-            waiting += part.joined + part.each("anyOf") + part.each("oneOf")
-            waiting += [part.at(word) for word in _BRANCHES if word in part.words and "if" in part.words]
-            for word in ("dependentSchemas", "dependencies"):
-                needs = part.words.get(word, {})
-                waiting += [part.at(word, name) for name in needs if type(needs[name]) is not list]
-    return list(found)
+def _branches(part: Part) -> list[Part]:
+    """The parts that may hold together with this one, under some branch or condition."""
+    conditional = [part.at(word) for word in _BRANCHES if word in part.words and "if" in part.words]
+    return part.joined + part.each("anyOf") + part.each("oneOf") + conditional + [each for _, each in part.dependents]

@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails, core_schema, to_json
 from toolcrib.core.errors import ToolcribError, dotted
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt, invalid
-from toolcrib.schemas.walk import rewrite, subschemas
+from toolcrib.schemas.walk import rewrite, subschemas, without
 
 _SCALARS = (str, int, float, bool, type(None))
 _SEQUENCES = (list, collections.abc.Sequence)
@@ -34,18 +34,14 @@ class _Generator(GenerateJsonSchema):
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Json:
         """Pydantic's pattern for decimals uses lookahead, which no Tool may."""
-        return dict(rewrite(super().decimal_schema(schema), lambda part: _without(part, "pattern")))
-
-
-def _without(schema: Json, *keywords: str) -> Json:
-    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+        return dict(rewrite(super().decimal_schema(schema), lambda part: without(part, ["pattern"])))
 
 
 def _tidy(schema: Json) -> Json:
     """Python supplies a default that is left out. One of null says nothing, and a secret's is only asterisks."""
     useless = schema.get("default") is None or any(part.get("writeOnly") for _, part in subschemas(schema))
     first = {keyword: schema[keyword] for keyword in ("type", "description") if keyword in schema}
-    return first | _without(schema, "title", *["default"] * useless)
+    return first | without(schema, ["title", "default"] if useless else ["title"])
 
 
 def _schema(annotation: Any, mode: Literal["validation", "serialization"] = "validation") -> Json:

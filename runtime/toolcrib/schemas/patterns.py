@@ -16,9 +16,8 @@ def describe_pattern(schema: Json) -> bool:
     try:
         validator({"pattern": schema["pattern"]})
     except jsonschema_rs.ValidationError:
-        schema["description"] = f"{schema.get('description') or ''} Must match {schema.pop('pattern')}".removeprefix(
-            " "
-        )
+        note = f"Must match {schema.pop('pattern')}"
+        schema["description"] = f"{schema['description']} {note}" if schema.get("description") else note
         return True
     return False
 

@@ -15,13 +15,18 @@ import jsonschema_rs
 
 from toolcrib.core.jsontext import Json
 from toolcrib.schemas.check import SAFE, validator
-from toolcrib.schemas.walk import Path, locate, subschemas
+from toolcrib.schemas.walk import Path, kinds_of, locate, reachable, subschemas
 
 MAX_SHAPES = 256  # Unions that hold at once multiply. Past this, further ones are checked but not looked through.
 KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 KINDS[type(None)] = "null"
 _URI = "https://toolcrib.invalid/schema"
 _OLD_DRAFTS = (jsonschema_rs.Draft4Validator, jsonschema_rs.Draft6Validator, jsonschema_rs.Draft7Validator)
+NEW_WORDS = {
+    *("prefixItems", "minContains", "maxContains", "dependentSchemas", "dependentRequired"),
+    *("unevaluatedItems", "unevaluatedProperties"),
+}
+"""The keywords that came after draft 7."""
 
 
 class Document:
@@ -107,8 +112,8 @@ class Part:
     @cached_property
     def kinds(self) -> set[str]:
         kinds = set(KINDS.values()) if self.schema is not False else set()
-        if named := self.words.get("type"):
-            kinds &= {"number" if name == "integer" else name for name in ([named] if type(named) is str else named)}
+        if named := kinds_of(self.words):
+            kinds &= named
         return kinds if self.options is None else kinds & {KINDS[type(option)] for option in self.options}
 
     @property
@@ -130,14 +135,18 @@ class Part:
             rest = "additionalProperties"
         return found or ([self.at(rest)] if rest in self.words else [])
 
+    @cached_property
+    def dependents(self) -> list[tuple[str, Part]]:
+        """Each part that holds only if the value has a certain property, after the name of that property."""
+        written = [(word, name) for word in ("dependentSchemas", "dependencies") for name in self.words.get(word, ())]
+        return [(name, self.at(word, name)) for word, name in written if type(self.words[word][name]) is not list]
+
     def consequences(self, value: Any) -> Iterator[Part]:
         """The parts that `if` and dependencies bring in for this value."""
         if "if" in self.words and (word := "then" if self.at("if").valid(value) else "else") in self.words:
             yield self.at(word)
-        for word in ("dependentSchemas", "dependencies") if type(value) is dict else ():
-            for name, needs in self.words.get(word, {}).items():
-                if name in value and not isinstance(needs, list):
-                    yield self.at(word, name)
+        if type(value) is dict:
+            yield from (part for name, part in self.dependents if name in value)
 
     @cached_property
     def has_defaults(self) -> bool:
@@ -154,24 +163,13 @@ class Part:
         return False
 
 
-NEW_WORDS = {
-    *("prefixItems", "minContains", "maxContains", "dependentSchemas", "dependentRequired"),
-    *("unevaluatedItems", "unevaluatedProperties"),
-}
-
-
-def _with_joined(held: tuple[Part, ...], added: Iterable[Part]) -> tuple[Part, ...]:
-    found, waiting = dict.fromkeys(held), list(added)
-    for part in waiting:
-        if part not in found:
-            found[part] = None
-            waiting += part.joined
-    return tuple(found)
+def _with_joined(*parts: Part) -> tuple[Part, ...]:
+    return tuple(reachable(parts, lambda part: part.joined))
 
 
 def _shapes(document: Document, held: tuple[Part, ...], added: Iterable[Part]) -> list[Shape]:
     done: dict[tuple[Part, ...], None] = {}
-    waiting = [(_with_joined(held, added), 2 * len(held))]  # The parts, and the next union: each part may have two.
+    waiting = [(_with_joined(*held, *added), 2 * len(held))]  # The parts, and the next union: each part may have two.
     while waiting:
         parts, turn = waiting.pop()
         if turn == 2 * len(parts):
@@ -179,7 +177,7 @@ def _shapes(document: Document, held: tuple[Part, ...], added: Iterable[Part]) -
             continue
         branches = parts[turn // 2].each(("anyOf", "oneOf")[turn % 2])
         if branches and len(done) + len(waiting) < MAX_SHAPES:
-            waiting += [(_with_joined(parts, [branch]), turn + 1) for branch in reversed(branches)]
+            waiting += [(_with_joined(*parts, branch), turn + 1) for branch in reversed(branches)]
         else:
             waiting.append((parts, turn + 1))
     return [Shape(document, parts) for parts in done]
@@ -208,7 +206,7 @@ class Place:
     @cached_property
     def defaults(self) -> list[Any]:
         """Those that are valid here, the nearest first."""
-        written = [part.words["default"] for part in _with_joined((), self.parts) if "default" in part.words]
+        written = [part.words["default"] for part in _with_joined(*self.parts) if "default" in part.words]
         return [default for default in written if self.valid(default)]
 
     @cached_property

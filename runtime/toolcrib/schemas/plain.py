@@ -8,16 +8,12 @@ from typing import Any
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.schemas.places import NEW_WORDS, Document
-from toolcrib.schemas.walk import Path, facets, locate, rewrite, subschemas
+from toolcrib.schemas.walk import Path, facets, rewrite, subschemas, without
+from toolcrib.schemas.walk import types as types
 
 _ADDRESSING = {"$schema", "$id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
 _NOT_AT_ROOT = {"$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else"}
 PORTABLE_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-
-
-def types(schema: Json) -> list[str]:
-    named = schema.get("type", [])
-    return [named] if isinstance(named, str) else list(named)
 
 
 def tidy(schema: Json) -> Json:
@@ -59,14 +55,14 @@ def tidy(schema: Json) -> Json:
 
 
 def _without_definitions(schema: Any) -> Any:
-    return rewrite(schema, lambda part: {word: value for word, value in part.items() if word not in _ADDRESSING})
+    return rewrite(schema, lambda part: without(part, _ADDRESSING))
 
 
 def _modern(part: Json, old_draft: bool) -> Json:
     if old_draft and "$ref" in part:  # There, a `$ref` hides its siblings.
         return {word: part[word] for word in ("$ref", "description", "default") if word in part}
     if old_draft:
-        part = _upgraded({word: value for word, value in part.items() if word not in NEW_WORDS})
+        part = _upgraded(without(part, NEW_WORDS))
     if isinstance(part.get("items"), list):
         part["prefixItems"], part["items"] = part["items"], part.pop("additionalItems", {})
     if "array" in types(part) and part.get("items", True) is True:
@@ -90,24 +86,23 @@ def flat(root: Json) -> Json:
     """A tidy schema whose root lists every argument in `properties`, with no union, condition or reference."""
     if not root.keys() & _NOT_AT_ROOT:
         return root | {"properties": root.get("properties", {})}
-    always, every = _always(root), facets(root)
+    always, every = facets(root, certain=True), facets(root)
     certain, possible = _declared(always), _declared(every)
     properties = {}
     for name, options in possible.items():
         word, schemas = ("allOf", certain[name]) if name in certain else ("anyOf", options)
         distinct = list({jsontext.canonical(schema): schema for schema in schemas}.values())
         properties[name] = distinct[0] if len(distinct) == 1 else {word: distinct}
-    required = [name for part in always for name in part.get("required", ())]
+    required = _required(always)
     notes = [root["description"]] if "description" in root else []
     for branches in (part[word] for part in always for word in ("anyOf", "oneOf") if word in part):
-        needs = [[name for part in _always(root, branch) for name in part.get("required", ())] for branch in branches]
+        needs = [_required(facets(root, branch, certain=True)) for branch in branches]
         required += [name for name in needs[0] if all(name in others for others in needs)]
         if all(rest := [[name for name in names if name not in required] for names in needs]):
-            notes.append(
-                f"Give one of these sets of arguments: {' or '.join(dict.fromkeys(map(jsontext.dump, rest)))}."
-            )
+            sets = " or ".join(dict.fromkeys(map(jsontext.dump, rest)))
+            notes.append(f"Give one of these sets of arguments: {sets}.")
     dropped = _NOT_AT_ROOT | {"unevaluatedProperties", "additionalProperties"}
-    merged = {word: value for word, value in root.items() if word not in dropped} | {"properties": properties}
+    merged = without(root, dropped) | {"properties": properties}
     closed = any(part.get("additionalProperties") is False for part in always)
     if any("patternProperties" in part for part in every):
         closed = False
@@ -117,17 +112,8 @@ def flat(root: Json) -> Json:
     return merged | {k: v for k, v in extras.items() if v} | ({"additionalProperties": False} if closed else {})
 
 
-def _always(root: Json, start: Any = None) -> list[Json]:
-    """The schemas that hold whenever `start` does."""
-    found: dict[int, Json] = {}
-    waiting = [root if start is None else start]
-    for part in waiting:
-        if isinstance(part, dict) and id(part) not in found:
-            found[id(part)] = part
-            waiting += part.get("allOf", ())
-            if target := locate(root, part.get("$ref", "")):
-                waiting.append(target[1])
-    return list(found.values())
+def _required(parts: list[Json]) -> list[str]:
+    return [name for part in parts for name in part.get("required", ())]
 
 
 def _declared(parts: list[Json]) -> dict[str, list[Any]]:
@@ -146,7 +132,7 @@ def with_safe_keys(root: Json) -> Json:
     patterns = {"^" + re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", name) + "$": schema for name, schema in odd.items()}
     note = f"Also takes the arguments {jsontext.dump(list(odd))}, which patternProperties describes."
     return root | {
-        "properties": {name: schema for name, schema in root["properties"].items() if name not in odd},
+        "properties": without(root["properties"], odd),
         "patternProperties": root.get("patternProperties", {}) | patterns,
         "description": f"{root.get('description', '')} {note}".strip(),
     }

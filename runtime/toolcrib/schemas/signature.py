@@ -9,7 +9,7 @@ import docstring_parser
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.schemas.walk import argument_names, facets
+from toolcrib.schemas.walk import argument_names, facets, kinds_of
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "None": "null"}
 _TYPES |= dict.fromkeys(("list", "List", "Sequence"), "array") | dict.fromkeys(("dict", "Dict", "Mapping"), "object")
@@ -61,10 +61,10 @@ class Signature:
             if default is None and name not in required and "default" not in written:
                 raise _fault(parameter.lineno, f'execute needs "{name}", which the schema does not require')
             try:
-                annotated = _kinds(_schema(parameter.annotation))
+                annotated = kinds_of(_schema(parameter.annotation))
             except SpecError:
                 continue  # With a schema given, an annotation may be anything.
-            if annotated and _kinds(written) and not annotated & _kinds(written):
+            if annotated and kinds_of(written) and not annotated & kinds_of(written):
                 cause = f"the schema says {written['type']}"
                 raise _fault(parameter.lineno, f'execute takes "{ast.unparse(parameter)}", but {cause}')
 
@@ -82,11 +82,6 @@ def as_meant(parameters: Json, source: str | None) -> Json:
     except SpecError:  # Its annotations give no schema, so this one was written.
         return parameters
     return parameters | {"additionalProperties": True} if derived == parameters else parameters
-
-
-def _kinds(schema: Json) -> set[str]:
-    kind = schema.get("type", [])
-    return {"number" if name == "integer" else name for name in ([kind] if isinstance(kind, str) else kind)}
 
 
 def _functions(source: str) -> dict[str, ast.FunctionDef | ast.AsyncFunctionDef]:

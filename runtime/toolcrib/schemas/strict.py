@@ -4,8 +4,8 @@ from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.schemas.plain import flat, types
-from toolcrib.schemas.walk import facets, rewrite, subschemas
+from toolcrib.schemas.plain import flat
+from toolcrib.schemas.walk import facets, rewrite, subschemas, types
 
 _KEPT = {
     *("type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs"),
@@ -21,7 +21,7 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4"
 
 
 class _Inexpressible(Exception):
-    pass
+    """The schema says something that strict mode cannot."""
 
 
 def strict(root: Json) -> Json | None:

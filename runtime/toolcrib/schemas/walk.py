@@ -1,12 +1,13 @@
 """The structure of a schema: where subschemas live, and what a local `$ref` points at."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from toolcrib.core.jsontext import Json
 
 Path = tuple[str | int, ...]
+T = TypeVar("T")
 
 _MAPS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 _DIRECT = {
@@ -62,19 +63,48 @@ def locate(root: Any, reference: str) -> tuple[Path, Any] | None:
     return tuple(parts), root
 
 
-def facets(root: Json) -> list[Json]:
-    """Every schema that may describe the root value itself, through references and combinators."""
-    found: dict[int, Json] = {}
-    waiting: list[Any] = [root]
-    while waiting:
-        schema = waiting.pop(0)
-        if isinstance(schema, dict) and id(schema) not in found:
-            found[id(schema)] = schema
-            waiting += [branch for word in ("allOf", "anyOf", "oneOf") for branch in schema.get(word, ())]
-            waiting += [schema.get("then"), schema.get("else")]
-            if target := locate(root, schema.get("$ref", "")):
-                waiting.append(target[1])
+def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> list[T]:
+    """`starts` and all that `following` leads to from them, nearest first. Each comes once, even in a cycle."""
+    found: dict[int, T] = {}
+    waiting = list(starts)
+    for item in waiting:
+        if id(item) not in found:
+            found[id(item)] = item
+            waiting += following(item)
     return list(found.values())
+
+
+def facets(root: Json, start: Any = None, *, certain: bool = False) -> list[Json]:
+    """Every schema that may describe the same value as `start`, which is the root unless it is given.
+
+    They are found through references and combinators. With `certain`, only those that always hold are given.
+    """
+
+    def following(schema: Json) -> list[Json]:
+        found = list(schema.get("allOf", ()))
+        if not certain:
+            found += *schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("then"), schema.get("else")
+        if target := locate(root, schema.get("$ref", "")):
+            found.append(target[1])
+        return [each for each in found if isinstance(each, dict)]
+
+    start = root if start is None else start
+    return reachable([start], following) if isinstance(start, dict) else []
+
+
+def types(schema: Json) -> list[str]:
+    """The names in `type`, which may hold one or a list."""
+    named = schema.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
+
+
+def kinds_of(schema: Json) -> set[str]:
+    """The kinds of JSON value that `type` names. An integer is of the kind "number"."""
+    return {"number" if name == "integer" else name for name in types(schema)}
+
+
+def without(schema: Json, keywords: Container[str]) -> Json:
+    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
 
 
 def argument_names(root: Json) -> set[str]:
