@@ -1,4 +1,4 @@
-"""Redis: what the whole fleet shares, and what is too hot for etcd. Nothing stops when it is away."""
+"""Redis, which holds what all Toolboxes share and what changes too often for etcd. Calls go on while it is away."""
 
 import asyncio
 import contextlib
@@ -125,7 +125,11 @@ class Counted(NamedTuple):
 
 
 class RedisStore:
-    """Every method raises FleetError while Redis is away, at once after the first failure."""
+    """Rate limit windows, approval claims, canary counts and audit streams, each under its namespace.
+
+    Every method raises RedisUnavailable while Redis is away. After the first failure it does so at once, without
+    waiting for a time-out, until a ping in the background succeeds.
+    """
 
     def __init__(self, url: str) -> None:
         from redis.asyncio import Redis
@@ -208,7 +212,7 @@ class RedisStore:
             return bool(await client.set(_key(namespace, "claim", approval_uid), 1, px=_milliseconds(seconds), nx=True))
 
     async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
-        """Adds calls and errors to each trial's totals."""
+        """Adds calls and errors to each canary's totals."""
         async with self._using() as client, client.pipeline() as batch:
             for canary_key, (calls, errors) in counts.items():
                 key = _key(namespace, "trial", canary_key)
@@ -251,9 +255,8 @@ class RedisStore:
 
     async def audit_removed(self, namespace: str) -> int:
         """How many records the stream once had, and has no longer."""
-        key = _key(namespace, "audit")
         async with self._using() as client:
-            about = await client.xinfo_stream(key)
+            about = await client.xinfo_stream(_key(namespace, "audit"))
         return int(about.get("entries-added", about["length"]) - about["length"])
 
     async def audit_before(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:

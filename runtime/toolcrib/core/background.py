@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Background:
-    """Unlike a TaskGroup, it may be closed from another task, and one failure does not end the host."""
+    """A set of tasks. Unlike a TaskGroup, another task may close it, and one failure does not end the host."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()

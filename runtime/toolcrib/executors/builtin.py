@@ -70,11 +70,9 @@ class Builtins(Executor):
 
     async def run(self, job: Job) -> Any:
         function = self._functions[_function_name(job.revision)]
-        arguments = job.arguments
-        if arguments.keys() != function.accepted:
-            function.check(arguments)
-        if function.convert:
-            arguments = function.convert(arguments)
+        if job.arguments.keys() != function.accepted:
+            function.check(job.arguments)
+        arguments = function.convert(job.arguments) if function.convert else job.arguments
         job.proceed()
         if function.is_async:
             return await function.call(**arguments)

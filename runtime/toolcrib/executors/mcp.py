@@ -1,7 +1,5 @@
 """Tools of an MCP server."""
 
-import functools
-
 from toolcrib.clients.http import HttpClient, header_values
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
@@ -10,7 +8,6 @@ from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.executors.base import Content, Executor, Job, Probe
 from toolcrib.executors.mcp_content import content_of
-from toolcrib.resources.http import Endpoint
 from toolcrib.state.format import Revision
 
 
@@ -21,11 +18,13 @@ class McpTools(Executor):
         self._client, self._secrets = McpClient(http_client), secrets
 
     def probe(self, revision: Revision) -> Probe:
-        assert revision.endpoint
-        return Probe(("mcp", revision.endpoint.model_dump_json()), functools.partial(self._list, revision.endpoint))
+        endpoint = revision.endpoint
+        assert endpoint
 
-    async def _list(self, endpoint: Endpoint) -> None:
-        await self._client.list_tools(endpoint.url, await header_values(endpoint.headers, self._secrets, []))
+        async def list_tools() -> None:
+            await self._client.list_tools(endpoint.url, await header_values(endpoint.headers, self._secrets, []))
+
+        return Probe(("mcp", endpoint.model_dump_json()), list_tools)
 
     async def run(self, job: Job) -> Content:
         definition, endpoint = job.revision.definition, job.revision.endpoint

@@ -22,9 +22,8 @@ _LONG_NUMBER = re.compile(rb"[0-9.]{16}|[0-9][eE][-+]?[0-9]{3}")
 def content_of(result: Json, message: bytes) -> Content:
     """`message` is the JSON-RPC message that holds the result, as it was written."""
     if result.get("resultType") not in (None, "complete"):
-        raise failed(
-            Reason.RESULT, "The MCP server wants input or another request before it answers, which is unsupported."
-        )
+        cause = "The MCP server wants input or another request before it answers, which is unsupported."
+        raise failed(Reason.RESULT, cause)
     blocks, structured = result.get("content"), result.get("structuredContent")
     if blocks is None and (structured is not None or result.get("isError")):
         blocks = []

@@ -1,4 +1,7 @@
-"""Lays a call's arguments into an HTTP request, each as data. Styles are those of OpenAPI."""
+"""Builds an HTTP request from a call's arguments, in the parameter styles of OpenAPI.
+
+Each argument is escaped, so that it cannot change any part of the request but its own.
+"""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +11,7 @@ from urllib.parse import quote, unquote
 from yarl import URL
 
 from toolcrib.core import jsontext
-from toolcrib.core.jsontext import Json
+from toolcrib.core.jsontext import Json, as_text
 from toolcrib.core.result import Halt, invalid
 from toolcrib.resources.http import WITH_BODY, FormField, Http, Placement
 from toolcrib.schemas.spelling import fold_case
@@ -27,33 +30,33 @@ class HttpRequest(NamedTuple):
 
 def build(http: Http, arguments: Json) -> HttpRequest:
     rest = dict(arguments)
-    placed = [(placement, rest.pop(placement.argument)) for placement in http.place if placement.argument in rest]
+    placed = [(place, rest.pop(place.argument)) for place in http.place if place.argument in rest]
     path, query = _fill(http, arguments, rest)
     fixed = _names(http.url.partition("?")[2].split("&")) | _names(query)
     takes_body = http.method in WITH_BODY and http.encoding != "none"
-    rest_is_body = takes_body and not any(placement.where == "body" for placement in http.place)
+    rest_is_body = takes_body and not any(place.where == "body" for place in http.place)
     headers: dict[str, str] = {}
     cookies: list[str] = []
     bodies: list[Any] = []
-    for placement, value in placed:
-        name = placement.name or placement.argument
-        if placement.where == "body":
+    for place, value in placed:
+        name = place.name or place.argument
+        if place.where == "body":
             bodies.append(value)
-        elif placement.where == "header" and value is not None:
-            headers[name] = _header(name, value, placement)
-        elif placement.where in ("query", "cookie"):
-            others = {each.name or each.argument for each in http.place if each.where == placement.where}
-            pairs = _own_pairs(name, value, placement, others | fixed | (set() if rest_is_body else rest.keys()))
-            (query if placement.where == "query" else cookies).extend(pairs)
+        elif place.where == "header" and value is not None:
+            headers[name] = _header(name, value, place)
+        elif place.where in ("query", "cookie"):
+            others = {each.name or each.argument for each in http.place if each.where == place.where}
+            pairs = _own_pairs(name, value, place, others | fixed | (set() if rest_is_body else rest.keys()))
+            (query if place.where == "query" else cookies).extend(pairs)
     if cookies:
         headers["Cookie"] = "; ".join(cookies)
     if rest_is_body:
         bodies.append(rest)
     elif rest:
-        placed_names = {placement.name or placement.argument for placement in http.place if placement.where == "query"}
+        placed_names = {place.name or place.argument for place in http.place if place.where == "query"}
         if posing := _posing(rest, fixed | placed_names | _names(query)):
             raise _invalid(f"{posing} is set by the tool and cannot be passed")
-        query += _spread(rest)
+        query += [pair for name, value in rest.items() for pair in _unstyled_pairs(name, value)]
     body = None
     if bodies and http.encoding == "json":
         headers["Content-Type"], body = http.content_type or "application/json", jsontext.dump(bodies[0]).encode()
@@ -65,17 +68,15 @@ def build(http: Http, arguments: Json) -> HttpRequest:
 
 def _fill(http: Http, arguments: Json, rest: Json) -> tuple[str, list[str]]:
     """The URL with its placeholders filled, and its query in pairs. Takes what it uses out of `rest`."""
-    placements = {
-        placement.name or placement.argument: placement for placement in http.place if placement.where == "path"
-    }
+    places = {place.name or place.argument: place for place in http.place if place.where == "path"}
 
     def value_for(match: re.Match[str]) -> str:
-        placement = placements.get(match[1])
-        argument = placement.argument if placement else match[1]
+        place = places.get(match[1])
+        argument = place.argument if place else match[1]
         rest.pop(argument, None)
         if arguments.get(argument) is None:
             raise _invalid(f"{argument} is required")
-        return _segment(match[1], arguments[argument], placement)
+        return _segment(match[1], arguments[argument], place)
 
     base, _, fixed = http.url.partition("?")
     segments = base.split("/")
@@ -111,43 +112,39 @@ def _posing(names: Iterable[str], taken: set[str]) -> str | None:
     return next((name for name in names if fold_case(name) in folded), None) if folded else None
 
 
-def _escaped(value: Any) -> str:
-    return quote(jsontext.as_text(value), safe="")
+def _quoted(value: Any) -> str:
+    return quote(as_text(value), safe="")
 
 
-def _members(value: Any, explode: bool, encode: Any = _escaped) -> list[str]:
+def _members(value: Any, explode: bool, encode: Any = _quoted) -> list[str]:
     if isinstance(value, dict):
         between = "=" if explode else ","
         return [f"{encode(key)}{between}{encode(item)}" for key, item in value.items() if item is not None]
     return [encode(item) for item in (value if isinstance(value, list) else [value])]
 
 
-def _segment(name: str, value: Any, placement: Placement | None) -> str:
-    style, explode = (placement.style, bool(placement.explode)) if placement else (None, False)
+def _segment(name: str, value: Any, place: Placement | None) -> str:
+    style, explode = (place.style, bool(place.explode)) if place else (None, False)
     if style == "label":
         return "." + ("." if explode else ",").join(_members(value, explode))
     if style == "matrix":
         return "".join(f";{pair.removesuffix('=')}" for pair in _pairs(name, value, "form", explode))
-    return _escaped(jsontext.dump(value)) if style == "json" else ",".join(_members(value, explode))
+    return _quoted(jsontext.dump(value)) if style == "json" else ",".join(_members(value, explode))
 
 
-def _header(name: str, value: Any, placement: Placement) -> str:
-    text = (
-        jsontext.dump(value)
-        if placement.style == "json"
-        else ",".join(_members(value, bool(placement.explode), jsontext.as_text))
-    )
+def _header(name: str, value: Any, place: Placement) -> str:
+    text = jsontext.dump(value) if place.style == "json" else ",".join(_members(value, bool(place.explode), as_text))
     if not text.isprintable():
-        raise _invalid(f"{placement.argument} becomes the header {name}, so it cannot hold control characters")
+        raise _invalid(f"{place.argument} becomes the header {name}, so it cannot hold control characters")
     return text
 
 
 def _pairs(name: str, value: Any, style: str | None, explode: bool | None) -> list[str]:
-    key = _escaped(name)
+    key = _quoted(name)
     if value is None:
         return []
     if style == "json":
-        return [f"{key}={_escaped(jsontext.dump(value))}"]
+        return [f"{key}={_quoted(jsontext.dump(value))}"]
     if style == "deepObject" and isinstance(value, dict | list):
         parts = value.items() if isinstance(value, dict) else enumerate(value)
         return [pair for part, item in parts for pair in _pairs(f"{name}[{part}]", item, style, True)]
@@ -175,14 +172,10 @@ def _form(values: Json, fields: list[FormField]) -> list[str]:
     return [
         pair
         for name, value in values.items()
-        for pair in (_own_pairs(name, value, styled[name], taken) if name in styled else _spread({name: value}))
+        for pair in (_own_pairs(name, value, styled[name], taken) if name in styled else _unstyled_pairs(name, value))
     ]
 
 
-def _spread(arguments: Json) -> list[str]:
-    """Arguments with no stated place. An object stays one JSON value, so its keys cannot pose as others."""
-    return [
-        pair
-        for name, value in arguments.items()
-        for pair in _pairs(name, value, "json" if isinstance(value, dict) else None, None)
-    ]
+def _unstyled_pairs(name: str, value: Any) -> list[str]:
+    """For an argument with no stated style. An object stays one JSON value, so its keys cannot pose as others."""
+    return _pairs(name, value, "json" if isinstance(value, dict) else None, None)

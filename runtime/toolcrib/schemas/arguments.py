@@ -26,14 +26,14 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 _MAX_UNDECLARED = 2 * MAX_COUNTED  # The search stops here. More may follow, so then no value at all is shown.
 
 
-def invalid(cause: str, reason: Reason = Reason.ARGUMENTS) -> Halt:
+def _invalid(cause: str, reason: Reason = Reason.ARGUMENTS) -> Halt:
     advice = "\nThe call did not run. Fix the arguments and retry."
     return Halt("invalid", reason, f"Invalid arguments: {cause}", advice=advice)
 
 
 def _refusal(faults: Iterator[Fault], sensitive: Collection[str]) -> Halt:
     lines = worded(faults, "the arguments", sensitive)
-    return invalid(lines[0] if len(lines) == 1 else "\n- ".join(["several are wrong.", *lines]))
+    return _invalid(lines[0] if len(lines) == 1 else "\n- ".join(["several are wrong.", *lines]))
 
 
 def read(sent: Any) -> Json:
@@ -45,7 +45,7 @@ def _read(sent: Any) -> tuple[Json, bytes]:
     try:
         text = sent.encode() if isinstance(sent, str) else sent if isinstance(sent, bytes) else to_json(sent)
         if len(text) > MAX_ARGUMENT_BYTES:
-            raise invalid("they are over the limit of 1 MiB.", Reason.ARGUMENTS_TOO_LARGE)
+            raise _invalid("they are over the limit of 1 MiB.", Reason.ARGUMENTS_TOO_LARGE)
         if sent is None or not text.strip():
             return {}, b"{}"
         value, compact = jsontext.parse_and_rewrite(text, text if type(sent) is dict else None)
@@ -54,11 +54,11 @@ def _read(sent: Any) -> tuple[Json, bytes]:
         elif type(value) is dict and type(sent) is not dict and _may_repeat_a_key(text, compact):
             json.loads(text, object_pairs_hook=unique)
     except UnicodeError:
-        raise invalid("they are not valid Unicode.") from None
+        raise _invalid("they are not valid Unicode.") from None
     except ValueError as error:
-        raise invalid(f"they are not valid JSON: {error}.") from None
+        raise _invalid(f"they are not valid JSON: {error}.") from None
     if type(value) is not dict:
-        raise invalid("they must be one JSON object of named arguments.")
+        raise _invalid("they must be one JSON object of named arguments.")
     return value, compact
 
 
@@ -82,7 +82,7 @@ class Schema:
 
     @cached_property
     def _declared(self) -> Declared:
-        return Declared.by(self._root.document)
+        return Declared(list(self._root.parts), given=[], made={})
 
     def accept(self, sent: Any, sensitive: Collection[str] = ()) -> Json:
         """The arguments, repaired, with defaults, valid and all declared. Raises Halt if they cannot be made so."""
@@ -99,7 +99,7 @@ class Schema:
                     # Parsing copies the defaults, and holds what came out of strings to the nesting limit.
                     arguments, compact = jsontext.parse_and_rewrite(text := to_json(filled), text)
             except ValueError as error:
-                raise invalid(f"{error}.") from None
+                raise _invalid(f"{error}.") from None
         # This comes last, because a repair or a default can decide which branch the arguments fit.
         if not self._declared.leaves.issuperset(arguments):
             self.refuse_undeclared(arguments, sensitive)

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any
 
-from toolcrib.schemas.places import Document, Part
+from toolcrib.schemas.places import Part
 from toolcrib.schemas.spelling import fold_case
 from toolcrib.schemas.walk import reachable
 
@@ -54,10 +54,6 @@ class Declared:
             forbids_others(part) or (lists_names(part) and not asks_for_others(part)) for part in self._parts
         )
         """Whether other names are refused under at least one branch."""
-
-    @classmethod
-    def by(cls, document: Document) -> Declared:
-        return cls(list(document.root.parts), [], {})
 
     @cached_property
     def names(self) -> dict[str, None]:

@@ -7,10 +7,11 @@ from toolcrib.schemas.places import Place, Shape, entries, fitting
 
 MAX_ADDED = 16 * 1024 * 1024
 NONE: Any = object()
+"""Stands for no value at all, since None is JSON's null."""
 
 
 class Defaults:
-    """The work of one call. It changes nothing in place, and what it returns shares objects with the schema."""
+    """Fills in the defaults of one call. It changes nothing in place, and its results share objects with the schema."""
 
     def __init__(self) -> None:
         self._filled: dict[tuple[int, Place], tuple[Any, Any]] = {}

@@ -35,7 +35,7 @@ class Fault(NamedTuple):
 
 
 class Faults:
-    """With a normaliser, whatever it can repair is no fault."""
+    """Finds the wrong fields of a value. Given a normaliser, it passes over whatever that can repair."""
 
     def __init__(self, normaliser: Normaliser | None = None) -> None:
         self._normaliser = normaliser

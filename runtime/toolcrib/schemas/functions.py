@@ -27,6 +27,8 @@ _MAX_FAULTS = 20
 
 
 class _Generator(GenerateJsonSchema):
+    """Pydantic's schema generator, keeping fields in their order and leaving out patterns that no Tool may use."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def sort(self, value: Json, parent_key: str | None = None) -> Json:
@@ -63,6 +65,8 @@ def _is_plain(annotation: Any) -> bool:
 
 
 class Parameters:
+    """The parameters of a Python callable, read from its signature, annotations and docstring."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._signature = inspect.signature(function)
         while isinstance(function, functools.partial):

@@ -10,6 +10,7 @@ from toolcrib.schemas.defaults import NONE, Defaults, same
 from toolcrib.schemas.places import Place, Shape, entries
 
 SEVERAL: Any = object()
+"""Stands for a value that has more than one valid reading, and so cannot be repaired."""
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None}
 
 
@@ -44,7 +45,10 @@ def decode(text: str) -> Any:
 
 
 class Normaliser:
-    """The work of one call. Each container is read once for each place, however many branches lead there."""
+    """Repairs the arguments of one call, such as a number that was sent as a string.
+
+    Each container is read once for each place, however many branches lead there.
+    """
 
     def __init__(self, defaults: Defaults) -> None:
         self._defaults = defaults

@@ -30,6 +30,8 @@ NEW_WORDS = {
 
 
 class Document:
+    """One whole schema. It follows references, and makes each Part and Place once, so they compare by identity."""
+
     def __init__(self, schema: Any) -> None:
         self.schema = schema
         self.old_draft = isinstance(schema, dict) and jsonschema_rs.validator_cls_for(schema) in _OLD_DRAFTS
@@ -70,6 +72,8 @@ class Document:
 
 
 class Part:
+    """One subschema, at `path` in its document. `words` holds the keywords that count in its draft."""
+
     def __init__(self, document: Document, path: Path, schema: Any) -> None:
         self.document, self.path, self.schema = document, path, schema
         self.words: Json = schema if isinstance(schema, dict) else {}
@@ -184,6 +188,8 @@ def _shapes(document: Document, held: tuple[Part, ...], added: Iterable[Part]) -
 
 
 class Place:
+    """All the parts that one value must satisfy."""
+
     def __init__(self, document: Document, parts: tuple[Part, ...]) -> None:
         self.document, self.parts = document, parts
 
@@ -221,6 +227,8 @@ class Place:
 
 
 class Shape:
+    """One way to satisfy a Place: its parts, with a branch of each union chosen."""
+
     def __init__(self, document: Document, parts: tuple[Part, ...]) -> None:
         self.document, self.parts = document, parts
         self.kinds = set(KINDS.values()).intersection(*(part.kinds for part in parts))
@@ -230,6 +238,7 @@ class Shape:
         self._items: dict[int, Place] = {}
 
     def said(self, word: str) -> list[Any]:
+        """The value of this keyword in each part that has it."""
         return [part.words[word] for part in self.parts if word in part.words]
 
     def valid(self, value: Any) -> bool:

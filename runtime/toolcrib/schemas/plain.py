@@ -8,7 +8,7 @@ from typing import Any
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.schemas.places import NEW_WORDS, Document
-from toolcrib.schemas.walk import Path, facets, rewrite, subschemas, without
+from toolcrib.schemas.walk import Path, facets, required_by, rewrite, subschemas, without
 from toolcrib.schemas.walk import types as types
 
 _ADDRESSING = {"$schema", "$id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
@@ -93,10 +93,10 @@ def flat(root: Json) -> Json:
         word, schemas = ("allOf", certain[name]) if name in certain else ("anyOf", options)
         distinct = list({jsontext.canonical(schema): schema for schema in schemas}.values())
         properties[name] = distinct[0] if len(distinct) == 1 else {word: distinct}
-    required = _required(always)
+    required = required_by(always)
     notes = [root["description"]] if "description" in root else []
     for branches in (part[word] for part in always for word in ("anyOf", "oneOf") if word in part):
-        needs = [_required(facets(root, branch, certain=True)) for branch in branches]
+        needs = [required_by(facets(root, branch, certain=True)) for branch in branches]
         required += [name for name in needs[0] if all(name in others for others in needs)]
         if all(rest := [[name for name in names if name not in required] for names in needs]):
             sets = " or ".join(dict.fromkeys(map(jsontext.dump, rest)))
@@ -110,10 +110,6 @@ def flat(root: Json) -> Json:
         merged["additionalProperties"] = True
     extras = {"required": list(dict.fromkeys(required)), "description": " ".join(notes)}
     return merged | {k: v for k, v in extras.items() if v} | ({"additionalProperties": False} if closed else {})
-
-
-def _required(parts: list[Json]) -> list[str]:
-    return [name for part in parts for name in part.get("required", ())]
 
 
 def _declared(parts: list[Json]) -> dict[str, list[Any]]:

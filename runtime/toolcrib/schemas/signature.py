@@ -9,7 +9,7 @@ import docstring_parser
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.schemas.walk import argument_names, facets, kinds_of
+from toolcrib.schemas.walk import argument_names, facets, kinds_of, required_by
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "None": "null"}
 _TYPES |= dict.fromkeys(("list", "List", "Sequence"), "array") | dict.fromkeys(("dict", "Dict", "Mapping"), "object")
@@ -20,6 +20,8 @@ def _fault(line: int, cause: str) -> SpecError:
 
 
 class Signature:
+    """The `execute` function in an inline tool's source. Raises SpecError if there is no usable one."""
+
     def __init__(self, source: str) -> None:
         functions = _functions(source)
         if "execute" not in functions:
@@ -54,7 +56,7 @@ class Signature:
             raise _fault(self._function.lineno, 'the name "ctx" is kept for the context: rename that parameter')
         if not self._function.args.kwarg and (extra := sorted(declared - taken)):
             raise _fault(self._function.lineno, f'the schema has "{extra[0]}", which execute does not take')
-        required = {name for facet in facets(schema) for name in facet.get("required", ())}
+        required = required_by(facets(schema))
         for parameter, default in self._parameters:
             name, written = parameter.arg, schema.get("properties", {}).get(parameter.arg)
             written = written if isinstance(written, dict) else {}

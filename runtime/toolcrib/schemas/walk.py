@@ -107,5 +107,9 @@ def without(schema: Json, keywords: Container[str]) -> Json:
     return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
 
 
+def required_by(schemas: list[Json]) -> list[str]:
+    return [name for schema in schemas for name in schema.get("required", ())]
+
+
 def argument_names(root: Json) -> set[str]:
     return {name for facet in facets(root) for name in facet.get("properties", ())}

@@ -15,7 +15,7 @@ import aiohttp
 from pydantic_core import to_json
 
 from toolcrib.clients.kubernetes import nesting
-from toolcrib.clients.kubernetes.credentials import Credentials, Request
+from toolcrib.clients.kubernetes.credentials import Credentials, TlsRequest
 from toolcrib.clients.kubernetes.throttle import Throttle
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import TOO_DEEP, Json
@@ -29,13 +29,10 @@ _TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=5)
 
 
 class Cluster:
-    """Use as `async with Cluster(...)`."""
+    """A client of one API server, with a default namespace. Use it as `async with Cluster(...)`."""
 
     def __init__(
-        self,
-        kubeconfig: str | os.PathLike[str] | None = None,
-        context: str | None = None,
-        namespace: str | None = None,
+        self, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None, namespace: str | None = None
     ) -> None:
         files = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
         self._context = context
@@ -64,7 +61,7 @@ class Cluster:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             middlewares=[self._throttle.pace, self._credentials.authenticate],
-            request_class=Request,
+            request_class=TlsRequest,
             response_class=response_class,
             proxy=self._credentials.context.proxy,
             headers={"User-Agent": "toolcrib"},
@@ -92,13 +89,7 @@ class Cluster:
             raise ClusterError(0, f"cannot reach the Kubernetes API at {self.server}: {cause}") from None
 
     async def request(
-        self,
-        method: str,
-        path: str,
-        body: Json | None = None,
-        *,
-        accept: str = "application/json",
-        **query: str,
+        self, method: str, path: str, body: Json | None = None, *, accept: str = "application/json", **query: str
     ) -> Json:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": accept, "Content-Type": content_type}
@@ -125,14 +116,12 @@ class Cluster:
 
     async def replace_status(self, kind: Kind, resource: Json, status: Json) -> Json:
         """Fails with 409 if the resource has changed since it was read. The spec is not sent, and stays as it is."""
-        body = kind.new(resource["metadata"], status=status)
-        if nesting.CUT not in to_json(resource["spec"]):
-            return await self.replace(kind, body, resource["metadata"]["namespace"], "/status")
+        body, deep = kind.new(resource["metadata"], status=status), nesting.CUT in to_json(resource["spec"])
         # The API server can take many seconds to store a very deep object. A few of those would keep all of the
         # operator's workers waiting, so only one is written at a time, and the others are told to come back.
-        if self._deep_write.locked():
+        if deep and self._deep_write.locked():
             raise ClusterError(429, "the status of another object that is nested too deeply is being written")
-        async with self._deep_write:
+        async with self._deep_write if deep else contextlib.nullcontext():
             return await self.replace(kind, body, resource["metadata"]["namespace"], "/status")
 
     async def patch(self, kind: Kind, name: str, change: Json, namespace: str | None = None) -> Json:

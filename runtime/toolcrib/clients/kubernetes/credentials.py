@@ -21,7 +21,7 @@ _REREAD_SECONDS = 60
 _RETRY_SECONDS = 2
 
 
-class Request(aiohttp.ClientRequest):
+class TlsRequest(aiohttp.ClientRequest):
     """A request that brings its own TLS context, and uses only the connections that were opened with it.
 
     A client certificate is shown once, when a connection opens. Without this, a session would go on acting under the
@@ -53,7 +53,7 @@ class Credentials:
     both at once. If renewing fails, the credentials in hand stay in use, and the API server judges them.
     """
 
-    context: kubeconfig.Context
+    context: kubeconfig.KubeContext
 
     def __init__(self, files: str | None) -> None:
         self._files = files
@@ -72,8 +72,8 @@ class Credentials:
     async def authenticate(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """A middleware, for a session whose request class is Request."""
-        assert isinstance(request, Request)
+        """A middleware, for a session whose request class is TlsRequest."""
+        assert isinstance(request, TlsRequest)
         if self._expired() or time.monotonic() - self._read_at > _REREAD_SECONDS:
             await self._renew(refused=False)
         used = self._sign(request)
@@ -88,7 +88,7 @@ class Credentials:
         self._sign(request)  # The API server does nothing with a request that it cannot authenticate.
         return await send(request)
 
-    def _sign(self, request: Request) -> _Identity:
+    def _sign(self, request: TlsRequest) -> _Identity:
         assert self._identity
         for name in {name for name in request.headers if name.startswith(("Authorization", "Impersonate-"))}:
             del request.headers[name]
@@ -123,7 +123,7 @@ class Credentials:
         if needed and self._identity == before:
             self._quiet_until = time.monotonic() + _RETRY_SECONDS
 
-    async def _adopt(self, context: kubeconfig.Context, *, run_plugin: bool) -> None:
+    async def _adopt(self, context: kubeconfig.KubeContext, *, run_plugin: bool) -> None:
         issued, authorization, tls = None, context.authorization, context.tls
         if context.plugin:
             issued = self._issued if self._issued and not run_plugin else await exec_plugin.run(*context.plugin)

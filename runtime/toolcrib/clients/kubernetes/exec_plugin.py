@@ -68,6 +68,5 @@ def _issued(answer: Json, version: str) -> Issued:
     if answer["apiVersion"] != version or not (status.get("token") or pair):
         raise ValueError
     expiry = status.get("expirationTimestamp")
-    return Issued(
-        status.get("token"), pair.encode(), datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
-    )
+    expires_at = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
+    return Issued(status.get("token"), pair.encode(), expires_at)

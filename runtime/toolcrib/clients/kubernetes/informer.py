@@ -18,6 +18,8 @@ ObjectKey = tuple[str, str]
 
 
 class Change(NamedTuple):
+    """One object before and after. `old` is None if it was added, and `new` if it was deleted."""
+
     old: Json | None
     new: Json | None
 
@@ -35,7 +37,10 @@ def version_of(resource: Json | None) -> int:
 
 
 class Informer:
-    """Events, lists and the answers to one's own writes may arrive in any order: the newest wins."""
+    """A local copy of the objects of one kind, which reports each change to `on_change`.
+
+    Events, lists and the answers to one's own writes may arrive in any order. The highest resource version wins.
+    """
 
     def __init__(
         self,

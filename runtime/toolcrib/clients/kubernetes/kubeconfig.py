@@ -36,7 +36,7 @@ class Plugin(NamedTuple):
     cluster: Json
 
 
-class Context(NamedTuple):
+class KubeContext(NamedTuple):
     """One context of a kubeconfig, as it was when it was read."""
 
     name: str | None
@@ -51,7 +51,7 @@ class Context(NamedTuple):
     plugin: Plugin | None = None
 
 
-async def read(files: str | None, name: str | None) -> Context:
+async def read(files: str | None, name: str | None) -> KubeContext:
     """`files` is a list such as $KUBECONFIG holds. With None it is ~/.kube/config, or else the pod's account."""
     default = os.path.expanduser("~/.kube/config")
     try:
@@ -65,14 +65,14 @@ async def read(files: str | None, name: str | None) -> Context:
         ) from None
 
 
-def _from_pod() -> Context:
+def _from_pod() -> KubeContext:
     from kubernetes.aio import client, config
 
     config.load_incluster_config(loaded := client.Configuration())
     return _context(None, _POD_NAMESPACE.read_text().strip(), loaded)
 
 
-async def _from_files(files: str, name: str | None) -> Context:
+async def _from_files(files: str, name: str | None) -> KubeContext:
     from kubernetes.aio.client import Configuration
     from kubernetes.aio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
@@ -96,11 +96,12 @@ async def _from_files(files: str, name: str | None) -> Context:
     return context._replace(plugin=Plugin(plugin, Path(entry.path).absolute().parent, _described(cluster, context)))
 
 
-def _context(name: str | None, namespace: str, loaded: Any) -> Context:
+def _context(name: str | None, namespace: str, loaded: Any) -> KubeContext:
     files = (loaded.cert_file, loaded.key_file) if loaded.cert_file else None
     tls = Tls(loaded.verify_ssl, _contents(loaded.ssl_ca_cert), _contents(*files or ()), files)
     authorization = loaded.api_key.get("BearerToken", "").strip() or None
-    return Context(name, namespace, loaded.host.rstrip("/"), loaded.tls_server_name, loaded.proxy, tls, authorization)
+    server = loaded.host.rstrip("/")
+    return KubeContext(name, namespace, server, loaded.tls_server_name, loaded.proxy, tls, authorization)
 
 
 def _contents(*files: str | None) -> bytes:
@@ -119,7 +120,7 @@ def _impersonation(user: Json) -> tuple[tuple[str, str], ...]:
     return ()
 
 
-def _described(cluster: Json, context: Context) -> Json:
+def _described(cluster: Json, context: KubeContext) -> Json:
     """What a plugin with `provideClusterInfo` is told."""
     extensions = {each["name"]: each["extension"] for each in cluster.get("extensions") or ()}
     fields = {key: cluster.get(key) for key in ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")}

@@ -18,6 +18,8 @@ from toolcrib.resources.kinds import SECRET, labels_of
 
 
 class Secrets(Protocol):
+    """Where an executor reads Secrets from."""
+
     async def read(self, name: str) -> dict[str, str]:
         """Raises Halt if the Secret may not be used."""
 
@@ -34,30 +36,29 @@ def usable(name: str, secret: Json | None) -> dict[str, str]:
     return data | dict(secret.get("stringData", {}))
 
 
-class _Watch:
+class _SecretWatch:
+    """An informer for one Secret. `answered` is set once its first list has succeeded or failed."""
+
     def __init__(self, cluster: Cluster, name: str, background: Background) -> None:
         self.answered = asyncio.Event()
-        self.informer = Informer(
-            cluster,
-            SECRET,
-            cluster.namespace,
-            lambda _: self.answered.set(),
-            fieldSelector=f"metadata.name={name}",
-        )
+        by_name = {"fieldSelector": f"metadata.name={name}"}
+        self.informer = Informer(cluster, SECRET, cluster.namespace, lambda _: self.answered.set(), **by_name)
         self.task = background.start(self.informer.follow())
 
 
 class WatchedSecrets:
+    """Secrets from a cluster. Each is watched for as long as any tool names it."""
+
     def __init__(self, cluster: Cluster, background: Background) -> None:
         self._cluster, self._background = cluster, background
         self._users: Counter[str] = Counter()
-        self._watches: dict[str, _Watch] = {}
+        self._watches: dict[str, _SecretWatch] = {}
 
     def track(self, added: Iterable[str], removed: Iterable[str]) -> None:
         for name in added:
             self._users[name] += 1
             if name not in self._watches:
-                self._watches[name] = _Watch(self._cluster, name, self._background)
+                self._watches[name] = _SecretWatch(self._cluster, name, self._background)
         for name in removed:
             self._users[name] -= 1
             if not self._users[name]:

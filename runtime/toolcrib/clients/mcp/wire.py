@@ -5,7 +5,7 @@ import base64
 import contextlib
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -88,13 +88,13 @@ class _Position:
     """How long to wait before that. The server may say."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)  # The headers may hold a Secret.
 class Session:
     """How to address one server. Without a revision, it is good only for `initialize`."""
 
     http_client: HttpClient
     url: URL
-    configured_headers: dict[str, str] = field(repr=False)
+    configured_headers: dict[str, str]
     revision: str | None = None
     id: str | None = None
 

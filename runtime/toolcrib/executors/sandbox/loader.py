@@ -19,7 +19,7 @@ Load = Callable[[], Awaitable[Worker]]
 
 
 class SourceKey(NamedTuple):
-    """Calls share globals only if they agree on all of this."""
+    """Which loaded copy of a source a call uses. Calls share globals only if they agree on all of this."""
 
     tool: str
     code: str
@@ -28,6 +28,8 @@ class SourceKey(NamedTuple):
 
 @dataclass
 class Counters:
+    """Totals for the cache. Each field is exported as a metric."""
+
     hits: int = 0
     misses: int = 0
     evictions: int = 0
@@ -35,7 +37,9 @@ class Counters:
     load_seconds: float = 0
 
 
-class Entry:
+class LoadedSource:
+    """One entry of the cache: the workers that hold a source, and the calls that wait for one of them."""
+
     def __init__(self) -> None:
         self.idle: list[Worker] = []
         self.waiting: deque[asyncio.Future[Worker]] = deque()
@@ -51,34 +55,36 @@ class Entry:
 
 
 class Loader:
-    """A worker runs one call at a time, so that killing it costs one call. Calls that arrive together share one load;
-    more workers are started only for calls that have been kept waiting."""
+    """Hands out workers that hold a tool's source, and starts them as needed.
+
+    A worker runs one call at a time, so that killing it costs one call. Calls that arrive together share one load.
+    More workers are started only for calls that have been kept waiting.
+    """
 
     def __init__(self, *, confined: bool) -> None:
         self.pool = Pool(confined=confined, evict_one=self._evict_one)
         self.counters = Counters()
         self._size = setting("TOOLCRIB_SANDBOX_CACHE_SIZE") or 256
-        self._entries: OrderedDict[SourceKey, Entry] = OrderedDict()
+        self._entries: OrderedDict[SourceKey, LoadedSource] = OrderedDict()
         self._background = Background()
 
-    def entry(self, key: SourceKey) -> Entry:
+    def entry(self, key: SourceKey) -> LoadedSource:
         if entry := self._entries.get(key):
             self.counters.hits += 1
             self._entries.move_to_end(key)
             return entry
         self.counters.misses += 1
         while len(self._entries) >= self._size:
-            self._drop(
-                next((old for old, entry in self._entries.items() if not entry.in_use), next(iter(self._entries)))
-            )
-        return self._entries.setdefault(key, Entry())
+            unused = (old for old, entry in self._entries.items() if not entry.in_use)
+            self._drop(next(unused, next(iter(self._entries))))
+        return self._entries.setdefault(key, LoadedSource())
 
     def holds(self, tool: str, code: str) -> bool:
         """Whether a worker has this source or is loading it, for any tenant."""
         entries = (entry for key, entry in self._entries.items() if key.tool == tool and key.code == code)
         return any(entry.loading or not all(worker.ended for worker in entry.workers) for entry in entries)
 
-    async def acquire(self, entry: Entry, load: Load) -> Worker:
+    async def acquire(self, entry: LoadedSource, load: Load) -> Worker:
         """Gives a worker that is running, so that a call starts as soon as it is sent."""
         while True:
             worker = entry.idle.pop() if entry.idle else await self._wait_for_worker(entry, load)
@@ -93,25 +99,26 @@ class Loader:
                 return worker
             self.release(entry, worker, load)
 
-    async def _wait_for_worker(self, entry: Entry, load: Load) -> Worker:
+    async def _wait_for_worker(self, entry: LoadedSource, load: Load) -> Worker:
         if entry.failure and time.monotonic() < entry.failure[0]:
             raise entry.failure[1].copy()
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        entry.waiting.append(turn)
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        entry.waiting.append(waiter)
         self._supply(entry, load)
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
             with contextlib.suppress(ValueError):
-                entry.waiting.remove(turn)
-            if turn.done() and not turn.cancelled() and not turn.exception():
-                self.release(entry, turn.result(), load)
+                entry.waiting.remove(waiter)
+            # A worker may have been handed over just as the call was cancelled. It would stay busy for ever.
+            if waiter.done() and not waiter.cancelled() and not waiter.exception():
+                self.release(entry, waiter.result(), load)
             raise
 
-    def release(self, entry: Entry, worker: Worker, load: Load) -> None:
+    def release(self, entry: LoadedSource, worker: Worker, load: Load) -> None:
         while entry.waiting and not worker.ended:
-            if not (turn := entry.waiting.popleft()).done():
-                turn.set_result(worker)
+            if not (waiter := entry.waiting.popleft()).done():
+                waiter.set_result(worker)
                 break
         else:
             worker.busy = False
@@ -122,7 +129,8 @@ class Loader:
         if entry.waiting:
             self._supply(entry, load)
 
-    def _supply(self, entry: Entry, load: Load) -> None:
+    def _supply(self, entry: LoadedSource, load: Load) -> None:
+        """Starts the first worker at once. If there is one already, it looks again shortly, in `_grow`."""
         entry.workers = {worker for worker in entry.workers if not worker.ended}
         if not entry.workers and not entry.loading:
             self._start(entry, load)
@@ -130,7 +138,8 @@ class Loader:
             loop = asyncio.get_running_loop()
             entry.timer = loop.call_later(_PATIENCE_SECONDS, self._grow, entry, entry.waiting[-1], load)
 
-    def _grow(self, entry: Entry, watched: asyncio.Future[Worker], load: Load) -> None:
+    def _grow(self, entry: LoadedSource, watched: asyncio.Future[Worker], load: Load) -> None:
+        """Starts a worker for each waiting call, if the call that was last in line is still waiting."""
         entry.timer = None
         if not watched.done():
             for _ in range(len(entry.waiting) - entry.loading):
@@ -138,11 +147,11 @@ class Loader:
         elif entry.waiting:
             self._supply(entry, load)
 
-    def _start(self, entry: Entry, load: Load) -> None:
+    def _start(self, entry: LoadedSource, load: Load) -> None:
         entry.loading += 1
         self._background.start(self._load(entry, load))
 
-    async def _load(self, entry: Entry, load: Load) -> None:
+    async def _load(self, entry: LoadedSource, load: Load) -> None:
         started = time.monotonic()
         try:
             worker = await load()
@@ -150,8 +159,8 @@ class Loader:
             if all(other.ended for other in entry.workers):  # Otherwise those will serve the calls that wait.
                 entry.failure = time.monotonic() + _FAILURE_SECONDS, halt
                 while entry.waiting:
-                    if not (turn := entry.waiting.popleft()).done():
-                        turn.set_exception(halt.copy())
+                    if not (waiter := entry.waiting.popleft()).done():
+                        waiter.set_exception(halt.copy())
             return
         finally:
             entry.loading -= 1

@@ -37,6 +37,7 @@ _HEADROOM = 1 / 16
 
 
 def setting(name: str) -> int | None:
+    """The quantity in this environment variable, if it is set."""
     text = os.environ.get(name)
     if text and int(amount(text)) < 1:
         raise ToolcribError(f'{name} must be a positive quantity, such as 256 or 1Gi, not "{text}"')

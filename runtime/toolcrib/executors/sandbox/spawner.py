@@ -1,4 +1,4 @@
-"""The agent's end of the zygote."""
+"""The agent's end of the zygote, which is the process that workers are forked from."""
 
 import asyncio
 import json
@@ -18,6 +18,8 @@ _ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_T
 
 
 class Spawner:
+    """Starts the zygote, and asks it to fork and reap workers. It answers in the order in which it was asked."""
+
     def __init__(self, *, confined: bool) -> None:
         self._control, theirs = socket.socketpair()
         installed = [path for path in sys.path if Path(path).name in ("site-packages", "dist-packages")]

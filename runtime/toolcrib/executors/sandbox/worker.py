@@ -39,22 +39,22 @@ class Worker(asyncio.Protocol):
         """Its measured memory, once it is paused and so cannot grow."""
         self.ended: asyncio.Future[int] | None = None
         self._why: Halt | None = None
-        self._loop = asyncio.get_running_loop()
         self._partial = bytearray()
         self._frames: deque[bytes] = deque()
-        self._arrival: asyncio.Future[None] | None = None
+        self._arrival = asyncio.Event()
+        """Set when a frame comes, or the worker ends."""
         self._limit = self._allowance = self._unread = 0
         self._stopped = False
         self._credit, self._used, self._metered_at = cpu * _BURST_SECONDS, 0.0, time.monotonic()
 
     async def connect(self, connection: socket.socket) -> None:
-        await self._loop.create_unix_connection(lambda: self, sock=connection)
+        await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=connection)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if not self.busy:
+        if not self.busy:  # Between calls it has nothing to say, and what it sent would pass for the next answer.
             return self.kill()
         self._partial += data
         self._unread += len(data)
@@ -63,7 +63,7 @@ class Worker(asyncio.Protocol):
             self._partial = bytearray(rest)
             self._frames += frames
             self._allowance -= len(frames)
-            self._wake()
+            self._arrival.set()
         if self._allowance < 0:
             self.kill(failed(Reason.SANDBOX, f"The tool made more than {_MAX_FRAMES:,} requests in one call."))
         elif self._unread > 2 * self._limit + _FRAME_SLACK:
@@ -72,10 +72,6 @@ class Worker(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.kill()
-
-    def _wake(self) -> None:
-        if self._arrival and not self._arrival.done():
-            self._arrival.set_result(None)
 
     async def exchange(self, message: Any, limit: int, log: Callable[[Any], None], fetch: Fetch) -> tuple[bytes, Any]:
         """Sends a source or a call, and gives the kind and content of the answer. Any failure ends the worker.
@@ -90,8 +86,8 @@ class Worker(asyncio.Protocol):
                 while not self._frames:
                     if self.ended:
                         raise self._why or _crashed(await asyncio.shield(self.ended))
-                    self._arrival = self._loop.create_future()
-                    await self._arrival
+                    self._arrival.clear()
+                    await self._arrival.wait()
                 frame = self._frames.popleft()
                 self._unread -= len(frame) + 1
                 kind, content = frame[:1], jsontext.parse(frame[1:])
@@ -120,7 +116,7 @@ class Worker(asyncio.Protocol):
             self._signal(signal.SIGKILL)
             self.ended, self._why = self._spawner.reap(self.pid), why
             self._transport.abort()
-            self._wake()
+            self._arrival.set()
 
     def _signal(self, number: int) -> None:
         if self._spawner.alive and not self.ended:  # Only then is the id sure to be this worker's.

@@ -36,14 +36,11 @@ _HARMLESS = """
 """
 
 
-def _checked(result: int) -> int:
+def _call(function: Any, *arguments: int | bytes | None) -> int:
+    result: int = function(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments))
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
-
-
-def _call(function: Any, *arguments: int | bytes | None) -> int:
-    return _checked(function(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)))
 
 
 def obstacle() -> str | None:
@@ -67,6 +64,8 @@ def die_with_parent() -> None:
 
 
 class Confinement:
+    """A Landlock ruleset and a seccomp filter, ready for a worker to apply to itself."""
+
     def __init__(self, readable: list[str]) -> None:
         self._ruleset = _ruleset([*readable, *_SYSTEM_FILES])
         program = _filter()

@@ -64,6 +64,8 @@ class Channel:
 
 
 class LogHandler(logging.Handler):
+    """Sends a tool's log records to the agent."""
+
     def __init__(self, channel: Channel) -> None:
         super().__init__()
         self._channel = channel
@@ -89,6 +91,8 @@ class FetchError(OSError):
 
 
 class Response:
+    """What `ctx.fetch` returns."""
+
     def __init__(self, status: int, headers: dict[str, str], body: str) -> None:
         self.status = status
         self.headers = headers
@@ -108,6 +112,8 @@ class Response:
 
 
 class Context:
+    """The `ctx` of one call: its caller, its Secrets, a logger and `fetch`."""
+
     logger = logging.getLogger("tool")
 
     def __init__(self, channel: Channel, caller: dict[str, Any], secrets: dict[str, dict[str, str]]) -> None:
