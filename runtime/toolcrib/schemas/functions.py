@@ -17,9 +17,8 @@ from pydantic_core import ErrorDetails, core_schema, to_json
 
 from toolcrib.core.errors import ToolcribError, dotted
 from toolcrib.core.jsontext import Json
-from toolcrib.core.reasons import Reason
-from toolcrib.core.result import Halt
-from toolcrib.schemas.walk import rewrite, subschemas
+from toolcrib.core.result import Halt, invalid
+from toolcrib.schemas.walk import rewrite, subschemas, without
 
 _SCALARS = (str, int, float, bool, type(None))
 _SEQUENCES = (list, collections.abc.Sequence)
@@ -28,6 +27,8 @@ _MAX_FAULTS = 20
 
 
 class _Generator(GenerateJsonSchema):
+    """Pydantic's schema generator, keeping fields in their order and leaving out patterns that no Tool may use."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def sort(self, value: Json, parent_key: str | None = None) -> Json:
@@ -35,18 +36,14 @@ class _Generator(GenerateJsonSchema):
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Json:
         """Pydantic's pattern for decimals uses lookahead, which no Tool may."""
-        return dict(rewrite(super().decimal_schema(schema), lambda part: _without(part, "pattern")))
-
-
-def _without(schema: Json, *keywords: str) -> Json:
-    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+        return dict(rewrite(super().decimal_schema(schema), lambda part: without(part, ["pattern"])))
 
 
 def _tidy(schema: Json) -> Json:
     """Python supplies a default that is left out. One of null says nothing, and a secret's is only asterisks."""
     useless = schema.get("default") is None or any(part.get("writeOnly") for _, part in subschemas(schema))
     first = {keyword: schema[keyword] for keyword in ("type", "description") if keyword in schema}
-    return first | _without(schema, "title", *["default"] * useless)
+    return first | without(schema, ["title", "default"] if useless else ["title"])
 
 
 def _schema(annotation: Any, mode: Literal["validation", "serialization"] = "validation") -> Json:
@@ -68,6 +65,8 @@ def _is_plain(annotation: Any) -> bool:
 
 
 class Parameters:
+    """The parameters of a Python callable, read from its signature, annotations and docstring."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._signature = inspect.signature(function)
         while isinstance(function, functools.partial):
@@ -193,7 +192,7 @@ def _invalid(error: ValidationError, schema: Json) -> Halt:
         f"{dotted(tuple(part for part in fault['loc'] if isinstance(part, int) or part in declared))}: {_cause(fault)}"
         for fault in error.errors(include_url=False, include_input=False)[:_MAX_FAULTS]
     )
-    return Halt("invalid", Reason.ARGUMENTS, f"Invalid arguments: {'; '.join(faults)}.", advice=" Fix that and retry.")
+    return invalid(f"Invalid arguments: {'; '.join(faults)}.")
 
 
 def _cause(fault: ErrorDetails) -> str:
