@@ -1,1 +1,5 @@
-"""The controller: checks resources, compiles them into state, and reports on them."""
+"""The operator: checks resources, compiles them into state, and reports on them."""
+
+import logging
+
+log = logging.getLogger("toolcrib.operator")

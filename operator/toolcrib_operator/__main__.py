@@ -1,7 +1,6 @@
 """`python -m toolcrib_operator`, which is what `toolcrib operator` runs."""
 
 import asyncio
-import contextlib
 import gc
 import logging
 import os
@@ -15,14 +14,14 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
 from toolcrib_operator.runtime import metrics
 from toolcrib_operator.runtime.controller import Controller
-from toolcrib_operator.runtime.leader import Leader
+from toolcrib_operator.runtime.leader import LeaderElector
 from toolcrib_operator.runtime.settings import Settings
 
 
 async def run(settings: Settings) -> bool:
     """Says whether it ended because another operator took over."""
     async with Cluster(settings.kubeconfig, settings.context) as cluster:
-        leader, background, stop = Leader(cluster, settings.identity), Background(), asyncio.Event()
+        leader, background, stop = LeaderElector(cluster, settings.identity), Background(), asyncio.Event()
         controller = Controller(cluster, settings, leader)
         metrics.LEADING.set_function(lambda: leader.leading)
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -30,18 +29,20 @@ async def run(settings: Settings) -> bool:
 
         async def lead() -> None:
             await leader.acquire()
-            await _first(background.start(leader.hold()), background.start(controller.run(background)))
+            await _until_first_ends(background.start(leader.hold()), background.start(controller.run(background)))
 
-        async with metrics.serving(settings.listen, controller.trouble), contextlib.aclosing(controller):
-            try:
-                await _first(background.start(stop.wait()), background.start(lead()))
-            finally:
-                await leader.release()
-                await background.aclose()
+        endpoints = await metrics.serve(settings.listen, controller.informers)
+        try:
+            await _until_first_ends(background.start(stop.wait()), background.start(lead()))
+        finally:
+            await leader.release()  # First, so that a standby takes over without waiting for the rest.
+            await background.aclose()
+            await controller.aclose()
+            await endpoints.cleanup()
         return leader.replaced
 
 
-async def _first(*tasks: asyncio.Task[object]) -> None:
+async def _until_first_ends(*tasks: asyncio.Task[object]) -> None:
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     done.pop().result()
 

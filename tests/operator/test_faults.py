@@ -13,7 +13,7 @@ from toolcrib import Toolbox
 from toolcrib.clients.kubernetes import cluster
 from toolcrib.resources.kinds import CONFIG_MAP, LEASE, TOOL
 from toolcrib.state.format import STATE_LABEL, map_name
-from toolcrib_operator.runtime.leader import NAME
+from toolcrib_operator.runtime.leader import LEASE_NAME
 
 
 class Relay:
@@ -44,7 +44,7 @@ class Relay:
 
 
 async def leader(space):
-    return (await space.cluster.get(LEASE, NAME, "default"))["spec"].get("holderIdentity")
+    return (await space.cluster.get(LEASE, LEASE_NAME, "default"))["spec"].get("holderIdentity")
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ async def pair(space):
         async with system.operator("-n", space.name, identity="two") as two:
             await until(lambda: "standing by: one leads" in two.log.read_text())
             yield one, two
-        await space.cluster.delete(LEASE, await space.cluster.get(LEASE, NAME, "default"), as_read=False)
+        await space.cluster.delete(LEASE, await space.cluster.get(LEASE, LEASE_NAME, "default"), as_read=False)
 
 
 async def test_a_watch_that_goes_silent_is_reopened(space, tmp_path, monkeypatch):
@@ -134,7 +134,7 @@ async def test_an_idle_operator_writes_only_its_lease(space, pair):
         return {item["metadata"]["uid"]: item["metadata"]["resourceVersion"] for item in json.loads(found)["items"]}
 
     async def renewal():
-        return (await space.cluster.get(LEASE, NAME, "default"))["spec"]["renewTime"]
+        return (await space.cluster.get(LEASE, LEASE_NAME, "default"))["spec"]["renewTime"]
 
     async def after_a_renewal():
         last = await renewal()

@@ -10,15 +10,15 @@ from toolcrib.toolbox.telemetry import metrics
 _CHECK_SECONDS = 5
 
 
-async def keep_room(redis: RedisStore) -> None:
+async def keep_trimming(redis: RedisStore) -> None:
     """Never ends. The operator runs it, since a namespace's Redis user can reach only its own stream."""
     while True:
         with contextlib.suppress(RedisUnavailable):
-            await _make_room(redis)
+            await _trim(redis)
         await asyncio.sleep(_CHECK_SECONDS)
 
 
-async def _make_room(redis: RedisStore) -> None:
+async def _trim(redis: RedisStore) -> None:
     """Takes a little from the largest stream at a time, so that small ones lose nothing to a large neighbour."""
     if await redis.audit_room() is None:
         return

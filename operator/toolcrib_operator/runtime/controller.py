@@ -2,11 +2,9 @@
 
 import asyncio
 import functools
-import logging
 from typing import Any
 
 import kopf
-from prometheus_client import REGISTRY
 
 from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.cluster import Cluster, slim
@@ -15,20 +13,21 @@ from toolcrib.clients.redis import RedisStore
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ClusterError
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER, TOOL, Kind
-from toolcrib.state.format import POLICIES, STATE_LABEL
+from toolcrib.state.format import STATE_LABEL
 from toolcrib.state.heartbeat import TOOLBOX_LABEL
-from toolcrib_operator.reconcilers.namespace import Namespace, age
+from toolcrib_operator import log
+from toolcrib_operator.reconcilers.namespace import NamespaceReconcilers
 from toolcrib_operator.runtime import metrics
-from toolcrib_operator.runtime.audit_retention import keep_room
-from toolcrib_operator.runtime.leader import Leader
-from toolcrib_operator.runtime.queue import Queue
+from toolcrib_operator.runtime.audit_retention import keep_trimming
+from toolcrib_operator.runtime.leader import LeaderElector
+from toolcrib_operator.runtime.queue import WorkQueue
 from toolcrib_operator.runtime.responses import ReadableResponse
-from toolcrib_operator.runtime.scope import Scope
+from toolcrib_operator.runtime.scope import Scope, age
 from toolcrib_operator.runtime.settings import Settings
 
-log = logging.getLogger("toolcrib.operator")
 WORKERS, SLOW_WORKERS = 8, 500
-# In the order in which their first jobs are queued: a ConfigMap is an orphan only once every Tool has had its say.
+# Each kind, with the label that its objects must carry. At start, jobs are queued in this order. ConfigMaps come after
+# Tools, because a ConfigMap that no Tool holds is deleted, so every Tool must first have claimed its own.
 WATCHED: dict[Kind, str] = {
     POLICY: "",
     SERVER: "",
@@ -40,74 +39,75 @@ WATCHED: dict[Kind, str] = {
 
 
 class Controller:
-    def __init__(self, cluster: Cluster, settings: Settings, leader: Leader) -> None:
+    """Fills the informers, passes each change to the reconcilers of its namespace, and runs their jobs."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, leader: LeaderElector) -> None:
         self._cluster, self._settings, self._leader = cluster, settings, leader
-        self._queue, self._slow = Queue(), Queue()
+        self._queue, self._slow_queue = WorkQueue(), WorkQueue()
         self._http_client, self._redis = HttpClient(), RedisStore.configured()
-        self._namespaces: dict[str, Namespace] = {}
-        self._informers: dict[str | None, dict[Kind, Informer]] = {
+        self._namespaces: dict[str, NamespaceReconcilers] = {}
+        self._by_namespace: dict[str | None, dict[Kind, Informer]] = {
             watched: {
                 kind: Informer(cluster, kind, watched, functools.partial(self._on_change, kind), labelSelector=label)
                 for kind, label in WATCHED.items()
             }
             for watched in settings.namespaces or [None]  # type: ignore[list-item]
         }
-
-        REGISTRY.register(metrics.Resources(list(self._informers.values())))
+        """The informers of each watched namespace. The one key is None if all namespaces are watched."""
+        self.informers = [pair for informers in self._by_namespace.values() for pair in informers.items()]
         metrics.QUEUED.set_function(self._queue.__len__)
 
-    def trouble(self) -> str | None:
-        """A watch is dead if changes keep turning up without it. An API server that is away is no fault here."""
-        dead = {kind.plural for informers in self._informers.values() for kind, m in informers.items() if m.misses > 1}
-        return f"these watches bring nothing: {', '.join(sorted(dead))}" if dead else None
-
     async def aclose(self) -> None:
-        await asyncio.gather(*(namespace.aclose() for namespace in self._namespaces.values()))
+        await asyncio.gather(*(namespace.servers.discovery.aclose() for namespace in self._namespaces.values()))
         await self._http_client.close()
         if self._redis:
             await self._redis.aclose()
 
     def _informers_of(self, namespace: str) -> dict[Kind, Informer]:
-        return self._informers.get(namespace) or self._informers[None]
+        return self._by_namespace.get(namespace) or self._by_namespace[None]
 
-    def _namespace(self, name: str) -> Namespace:
+    def _reconcilers_of(self, name: str) -> NamespaceReconcilers:
         if name not in self._namespaces:
-            shared = self._queue, self._slow, self._settings, self._http_client, self._redis, self._leader
-            self._namespaces[name] = Namespace(Scope(name, self._cluster, self._informers_of(name), *shared))
+            shared = self._queue, self._slow_queue, self._settings, self._http_client, self._redis, self._leader
+            self._namespaces[name] = NamespaceReconcilers(Scope(name, self._cluster, self._informers_of(name), *shared))
         return self._namespaces[name]
 
     def _on_change(self, kind: Kind, changes: list[Change]) -> None:
         for change in sorted(changes, key=lambda change: age(change.latest)):
-            self._namespace(change.latest["metadata"]["namespace"]).on_change(kind, change)
+            self._reconcilers_of(change.latest["metadata"]["namespace"]).on_change(kind, change)
 
     async def run(self, background: Background) -> None:
         """Returns on SIGTERM or SIGINT."""
         if self._redis:
-            background.start(keep_room(self._redis))
-        await self._start(background)
-        await self._watch()
-
-    async def _start(self, background: Background) -> None:
-        """kopf has no "synced" signal, and misses deletions in a gap, so the operator lists for itself."""
-        for informers in self._informers.values():
-            for informer in informers.values():
-                await _load(informer)
-                background.start(informer.keep_comparing())
-            for (namespace, name), config_map in informers[CONFIG_MAP].objects.items():
-                if name != POLICIES:
-                    self._namespace(namespace).tools.adopt(config_map)
-        for name, served in self._namespaces.items():
-            for resource in served.tools.states:
-                if (name, resource) not in self._informers_of(name)[TOOL].objects:
-                    self._queue.add((served.reconcile_tool, resource))
+            background.start(keep_trimming(self._redis))
+        # No worker starts until everything is listed and adopted. One that ran sooner would take an object that is not
+        # yet in the cache for a deleted one, and would not know a broken Tool's last good revision.
+        await self._list_all()
+        for kind, informer in self.informers:
+            background.start(informer.keep_comparing())
+            if kind is CONFIG_MAP:
+                for (namespace, _), config_map in informer.objects.items():
+                    self._reconcilers_of(namespace).tools.adopt(config_map)
         for _ in range(WORKERS):
             background.start(self._queue.work())
         for _ in range(SLOW_WORKERS):
-            background.start(self._slow.work())
+            background.start(self._slow_queue.work())
         log.info("reconciling %s", ", ".join(self._settings.namespaces) or "every namespace")
+        await self._watch()
+
+    async def _list_all(self) -> None:
+        """kopf does not say when it has synced, and misses deletions in a gap, so the operator lists for itself."""
+        for _, informer in self.informers:
+            while True:
+                try:
+                    await informer.load()
+                    break
+                except ClusterError as error:
+                    log.warning("waiting for the cluster: %s", error)
+                    await asyncio.sleep(1)
 
     async def _watch(self) -> None:
-        """kopf ends on errors that pass, so it is started again after them."""
+        """Runs kopf, and starts it again when it ends on an error, which it does even for a temporary one."""
         while True:
             try:
                 return await kopf.operator(
@@ -121,9 +121,7 @@ class Controller:
             except Exception as error:
                 log.warning("the watches ended, and will be reopened: %r", error)
             await asyncio.sleep(1)
-            for informers in self._informers.values():
-                for informer in informers.values():
-                    await _load(informer)
+            await self._list_all()
 
     def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
@@ -169,13 +167,3 @@ def _kopf_settings() -> kopf.OperatorSettings:
         if label:
             settings.watching.label_selectors[kind.api_version, kind.plural] = label
     return settings
-
-
-async def _load(informer: Informer) -> None:
-    while True:
-        try:
-            await informer.load()
-            return
-        except ClusterError as error:
-            log.warning("waiting for the cluster: %s", error)
-            await asyncio.sleep(1)

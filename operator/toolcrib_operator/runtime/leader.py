@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import math
 import time
 
@@ -11,21 +10,24 @@ from toolcrib.core import clock
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import LEASE
+from toolcrib_operator import log
 
-NAME = "toolcrib-operator"
-_SECONDS, _RENEW, _MARGIN = 7, 2, 1
-log = logging.getLogger("toolcrib.operator")
+LEASE_NAME = "toolcrib-operator"
+_LEASE_SECONDS, _RENEW_SECONDS, _MARGIN_SECONDS = 7, 2, 1
+"""A leader stops writing this margin before its Lease ends, so that it has stopped when a standby takes over."""
 
 
-class Leader:
+class LeaderElector:
+    """Acquires, renews and releases the Lease that lets one replica write."""
+
     def __init__(self, cluster: Cluster, identity: str) -> None:
         self._cluster, self._identity = cluster, identity
-        self._until = -math.inf
+        self._leads_until = -math.inf
         self.replaced = self._released = False
 
     @property
     def leading(self) -> bool:
-        return time.monotonic() < self._until and not (self.replaced or self._released)
+        return time.monotonic() < self._leads_until and not (self.replaced or self._released)
 
     def check(self) -> None:
         """Comes before each write. A leader that was frozen or cut off fails it until it has renewed."""
@@ -33,52 +35,53 @@ class Leader:
             raise ClusterError(409, "this operator's Lease has lapsed")
 
     async def acquire(self) -> None:
-        seen, since, said = None, 0.0, ""
+        """Returns once this replica leads: when the Lease is free, or has not changed for its whole duration."""
+        seen, since, logged = None, 0.0, ""
         while True:
             try:
-                lease = await self._cluster.get(LEASE, NAME)
+                lease = await self._cluster.get(LEASE, LEASE_NAME)
                 if lease != seen:
                     seen, since = lease, time.monotonic()
-                if _holder(lease) in (None, self._identity) or time.monotonic() - since > _SECONDS:
+                if _holder(lease) in (None, self._identity) or time.monotonic() - since > _LEASE_SECONDS:
                     return await self._claim(lease)
                 news = f"{_holder(lease)} leads"
             except ClusterError as error:
                 news = str(error)
-            if said != (said := news):
+            if logged != (logged := news):
                 log.info("standing by: %s", news)
             await asyncio.sleep(0.25)
 
     async def hold(self) -> None:
-        """Returns once another has led. An API server that is away only pauses the writes."""
-        pause: float = _RENEW
+        """Renews the Lease until another replica has taken it. An unreachable API server only pauses writes."""
+        pause: float = _RENEW_SECONDS
         while True:
             await asyncio.sleep(pause)
             pause = 0.25
             with contextlib.suppress(ClusterError, TimeoutError):
-                async with asyncio.timeout(_SECONDS):
-                    lease = await self._cluster.get(LEASE, NAME)
+                async with asyncio.timeout(_LEASE_SECONDS):
+                    lease = await self._cluster.get(LEASE, LEASE_NAME)
                     if _holder(lease) != self._identity:
                         self.replaced = not self._released
                         return
                     await self._claim(lease)
-                    pause = _RENEW
+                    pause = _RENEW_SECONDS
 
     async def _claim(self, lease: Json | None) -> None:
         started, now = time.monotonic(), clock.stamp(timespec="microseconds")
-        spec = {"holderIdentity": self._identity, "leaseDurationSeconds": _SECONDS, "renewTime": now}
+        spec = {"holderIdentity": self._identity, "leaseDurationSeconds": _LEASE_SECONDS, "renewTime": now}
         if self._released:
             return
         if lease:
             await self._cluster.replace(LEASE, lease | {"spec": spec})
         else:
-            await self._cluster.create(LEASE, LEASE.new({"name": NAME}, spec=spec))
-        self._until = started + _SECONDS - _MARGIN
+            await self._cluster.create(LEASE, LEASE.new({"name": LEASE_NAME}, spec=spec))
+        self._leads_until = started + _LEASE_SECONDS - _MARGIN_SECONDS
 
     async def release(self) -> None:
         self._released = True
         with contextlib.suppress(ClusterError, TimeoutError):
             async with asyncio.timeout(2):
-                if (lease := await self._cluster.get(LEASE, NAME)) and _holder(lease) == self._identity:
+                if (lease := await self._cluster.get(LEASE, LEASE_NAME)) and _holder(lease) == self._identity:
                     await self._cluster.replace(LEASE, lease | {"spec": {}})
 
 

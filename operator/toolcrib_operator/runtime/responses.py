@@ -15,14 +15,14 @@ class ReadableResponse(aiohttp.ClientResponse):
 
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         await super().start(connection)
-        self.content = cast(aiohttp.StreamReader, _Events(self.content))
+        self.content = cast(aiohttp.StreamReader, _WatchStream(self.content))
         return self
 
     async def json(self, **_: Any) -> Any:
         return json.loads(nesting.readable(await self.read()))
 
 
-class _Events:
+class _WatchStream:
     """A response's stream, whose chunks are whole watch events."""
 
     def __init__(self, stream: aiohttp.StreamReader) -> None:

@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 
 class Settings(BaseModel):
+    """The options, which the CLI passes as JSON in the process's one argument."""
+
     kubeconfig: str | None = None
     context: str | None = None
     namespaces: list[str] = []
@@ -13,6 +15,7 @@ class Settings(BaseModel):
     retention: float = 24 * 3600
     """Seconds for which a finished approval is kept."""
     forget_after: float = 300
+    """Seconds after which the Lease of a silent Toolbox is deleted."""
     identity: str = Field(default_factory=lambda: f"{os.uname().nodename}/{os.getpid()}")
     listen: str | None = None
     webhook: str = Field(default_factory=lambda: os.environ.get("TOOLCRIB_APPROVAL_WEBHOOK", "").strip(), repr=False)

@@ -16,7 +16,7 @@ GRACE_SECONDS = 5
 
 
 @dataclass(eq=False)
-class Superseded:
+class SupersededVersion:
     """What a policy was before a change. With no record, it did not exist."""
 
     name: str
@@ -30,32 +30,37 @@ class PolicyVersions:
     def __init__(self, published: list[Json]) -> None:
         """Carries on from the records that were last published, perhaps by another operator."""
         self.latest: dict[str, Json] = {}
-        self.superseded: list[Superseded] = []
+        self.superseded: list[SupersededVersion] = []
         for flagged in published:
             record = {key: value for key, value in flagged.items() if key not in ("superseded", "provisional")}
             if flagged.get("superseded"):
-                self.superseded.append(Superseded(record["name"], record))
+                self.superseded.append(SupersededVersion(record["name"], record))
             else:
                 self.latest[record["name"]] = record
                 if flagged.get("provisional"):
-                    self.superseded.append(Superseded(record["name"], None))
+                    self.superseded.append(SupersededVersion(record["name"], None))
 
     def advance(self, listed: dict[str, Json]) -> bool:
         """Takes in all the policies of one moment, and says whether any has changed."""
         changed = [name for name in self.latest | listed if self.latest.get(name) != listed.get(name)]
-        self.superseded += [Superseded(name, self.latest.get(name)) for name in changed]
+        self.superseded += [SupersededVersion(name, self.latest.get(name)) for name in changed]
         self.latest = listed
         return bool(changed)
 
-    def grace_left(self, old: Superseded) -> float:
+    def grace_left(self, old: SupersededVersion) -> float:
+        """Seconds until the version may be retired. Only a deleted policy waits, and a lifted stop does not."""
         deleted = old.record and old.record["spec"] and not old.record.get("stop") and old.name not in self.latest
         return max(0, old.since + GRACE_SECONDS - time.monotonic()) if deleted else 0
 
-    def retire(self, retired: list[Superseded]) -> None:
+    def retire(self, retired: list[SupersededVersion]) -> None:
         gone = set(retired)
         self.superseded = [old for old in self.superseded if old not in gone]
 
     def records(self) -> list[Json]:
+        """What to publish. A policy is provisional while its creation or deletion is not yet retired.
+
+        A provisional policy restricts, but grants nothing and does not count towards a Tool's `requiredPolicies`.
+        """
         absent = {old.name for old in self.superseded if not old.record or old.name not in self.latest}
         earlier = (old.record | {"superseded": True} for old in self.superseded if old.record)
         every = (*self.latest.values(), *earlier)

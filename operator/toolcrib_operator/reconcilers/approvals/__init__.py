@@ -1,0 +1,1 @@
+"""The reconciler for ToolCallApprovals, with the notifier that tells approvers about them."""

@@ -1,0 +1,1 @@
+"""The reconciler for ToolPolicies, with its record of which versions are in force."""

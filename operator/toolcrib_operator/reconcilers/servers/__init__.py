@@ -1,0 +1,1 @@
+"""The reconciler for ToolServers, with the rules for which Tools a server owns."""

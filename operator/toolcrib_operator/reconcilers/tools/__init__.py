@@ -1,0 +1,1 @@
+"""The reconciler for Tools, with its compiler, its revision history and the wording of its status."""
