@@ -30,7 +30,7 @@ class LeaderElector:
         return time.monotonic() < self._leads_until and not (self.replaced or self._released)
 
     def check(self) -> None:
-        """Comes before each write. A leader that was frozen or cut off fails it until it has renewed."""
+        """Comes before each write of state or status. A leader that was frozen or cut off fails it until it renews."""
         if not self.leading:
             raise ClusterError(409, "this operator's Lease has lapsed")
 

@@ -1,7 +1,7 @@
 """The one exception tree."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 
 class ToolcribError(Exception):
@@ -22,9 +22,11 @@ class SpecError(ToolcribError):
 class ClusterError(ToolcribError):
     """The API server refused a request, or (code 0) could not be reached."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, causes: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.code = code
+        self.causes = causes
+        """The `reason` of each entry in the answer's `details.causes`."""
 
     @property
     def passing(self) -> bool:

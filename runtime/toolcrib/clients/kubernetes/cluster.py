@@ -169,7 +169,7 @@ class Cluster:
         except ClusterError as error:
             if error.passing:
                 raise
-            return error.code == 404 or "being terminated" in str(error)
+            return error.code == 404 or "NamespaceTerminating" in error.causes
         return False
 
     async def username(self) -> str:
@@ -201,4 +201,5 @@ def _refusal(code: int, body: bytes, path: str) -> ClusterError:
         status = {}
     if code == 404 and API_VERSION in path and not status.get("details"):
         return ClusterError(code, "Toolcrib's CRDs are not installed in this cluster")
-    return ClusterError(code, status.get("message", f"the Kubernetes API answered {code}"))
+    causes = [cause.get("reason", "") for cause in status.get("details", {}).get("causes", ())]
+    return ClusterError(code, status.get("message", f"the Kubernetes API answered {code}"), causes)
