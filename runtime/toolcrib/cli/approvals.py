@@ -15,7 +15,7 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output
+from toolcrib.cli.options import ClusterOptions, Output
 from toolcrib.core import clock
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.masking import printable
@@ -26,14 +26,14 @@ COLUMNS = ("name", "tool", "agent", "user", "phase", "approvals", "left", "argum
 T = TypeVar("T")
 
 
-def _left(call: dict[str, Any]) -> str | None:
+def _time_left(call: dict[str, Any]) -> str | None:
     minutes, seconds = divmod(max(0, int(clock.seconds_until(call["expiresAt"]))), 60)
     return (f"{minutes}m{seconds:02}s" if minutes < 120 else f"{minutes // 60}h") if call["open"] else None
 
 
 def _row(call: dict[str, Any]) -> dict[str, Any]:
     preview = call["preview"] if len(call["preview"]) <= 60 else call["preview"][:59] + "…"
-    return {**call, **call["caller"], "left": _left(call), "arguments": preview}
+    return {**call, **call["caller"], "left": _time_left(call), "arguments": preview}
 
 
 def _show(call: dict[str, Any]) -> None:
@@ -45,7 +45,7 @@ def _show(call: dict[str, Any]) -> None:
         ("Requester", call["requester"]),
         ("Why", call["why"]),
         ("Phase", f"{call['phase']}. {call['message']}"),
-        ("Time left", _left(call)),
+        ("Time left", _time_left(call)),
         ("Sensitive", ", ".join(call["sensitive"])),
         *((each["verdict"], ": ".join(filter(None, (each["user"], each["reason"])))) for each in call["decisions"]),
     ]
@@ -60,11 +60,7 @@ def _show(call: dict[str, Any]) -> None:
 def _show_arguments(title: str, text: str) -> None:
     """The margin keeps an edit that is not JSON from passing for one of our own lines."""
     print(f"{printable(title)}:")
-    print(textwrap.indent(_escaped(text), "  | "), flush=True)
-
-
-def _escaped(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+    print(textwrap.indent(output.escaped(text), "  | "), flush=True)
 
 
 async def approvals(
@@ -72,16 +68,14 @@ async def approvals(
     everything: Annotated[bool, Option("--all", help="Include the calls that have ended.")] = False,
     watch: Annotated[bool, Option("--watch", "-w", help="Go on to print each change.")] = False,
     form: Output = "table",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """List the calls that wait for a decision, oldest first."""
     from toolcrib.approvals import review
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.resources import yamltext
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         one = await review.find(cluster, name) if name else None
         if watch:
             header, only = True, one["metadata"]["name"] if one else None
@@ -104,10 +98,10 @@ async def approvals(
 
 
 def _edited(text: str, check: Callable[[str], T]) -> T:
-    """The file is kept if the edit is refused."""
+    """Opens the text in the user's editor, and gives what `check` makes of it. A refused edit's file is kept."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="toolcrib-", suffix=".json", delete=False) as file:
-        file.write(_escaped(text) + "\n")
+        file.write(output.escaped(text) + "\n")
     try:
         subprocess.run([*shlex.split(editor), file.name], check=True)
         edit = check(Path(file.name).read_text("utf-8-sig"))
@@ -123,21 +117,19 @@ def approve(
     edit: Annotated[bool, Option("--edit", help="Change the arguments in $EDITOR first.")] = False,
     reason: Reason = "",
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """Show a call, and approve it under your own user name. A decision is final."""
     import uvloop
 
     from toolcrib.approvals import review
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
     def ask(operation: Callable[..., Awaitable[T]], *given: Any) -> T:
         """No event loop runs while a person types, so that Ctrl-C works at once."""
 
         async def connected() -> T:
-            async with Cluster(kubeconfig, context, namespace) as cluster:
+            async with connection.cluster() as cluster:
                 return await operation(cluster, *given)
 
         return uvloop.run(connected())
@@ -161,14 +153,11 @@ def approve(
     _report(ask(review.decide, name, call["uid"], "Approve", reason, arguments))
 
 
-async def deny(
-    name: Name, reason: Reason = "", namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
-) -> None:
+async def deny(name: Name, reason: Reason = "", *, connection: ClusterOptions) -> None:
     """Deny a call. One denial ends it."""
     from toolcrib.approvals import review
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         _report(await review.decide(cluster, name, None, "Deny", reason))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace
+from toolcrib.cli.options import ClusterOptions
 from toolcrib.core.masking import printable
 from toolcrib.core.result import Status
 
@@ -48,18 +48,16 @@ async def audit(
     limit: Annotated[int, Option(min=0, help="Print the last this many.")] = 100,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on to print new calls.")] = False,
     form: Annotated[Literal["table", "json"], Option("--output", "-o", help="json: one record a line.")] = "table",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """Print recent calls, oldest first, from the Redis at $TOOLCRIB_REDIS_URL."""
     from toolcrib.admin import audit
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
     wanted = audit.Filter(tool, user, agent, tenant, status, audit.moment(since) if since else 0)
     async with audit.connected() as redis:
-        if not namespace:
-            async with Cluster(kubeconfig, context) as cluster:
+        if not (namespace := connection.namespace):
+            async with connection.cluster() as cluster:
                 namespace = cluster.namespace
         entries, cursor = await audit.recent(redis, namespace, wanted, limit + 1)
         if len(entries) > limit > 0:

@@ -1,27 +1,28 @@
 """`lint` and `export`."""
 
+import contextlib
+import dataclasses
+import gc
+import sys
 from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
+
+from toolcrib.cli import output
 
 
 def lint(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders, or - for standard input.")],
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
-    output: Annotated[Literal["text", "json"], Option("--output", "-o", help="How to print.")] = "text",
+    form: Annotated[Literal["text", "json"], Option("--output", "-o", help="How to print.")] = "text",
 ) -> None:
     """Check files, with no cluster. Inline source is never run."""
-    import dataclasses
-    import gc
-    import json
-    import sys
-
     from toolcrib.admin.lint import lint
 
     gc.disable()  # All that is read stays in use to the end, so collecting would only scan it again and again.
     report = lint(paths)
-    if output == "json":
-        print(json.dumps(dataclasses.asdict(report), indent=2))
+    if form == "json":
+        output.data(dataclasses.asdict(report), form)
     else:
         lines = "".join(f"{line}\n" for line in (*report.problems, report.summary))
         sys.stdout.buffer.write(lines.encode(errors="backslashreplace"))
@@ -32,19 +33,15 @@ def lint(
 def export(
     targets: Annotated[list[str], Argument(metavar="MODULE_OR_FILE[:FUNCTION]...", help="It is imported.")],
     group: Annotated[str | None, Option("--group", help="The group of every Tool.")] = None,
-    output: Annotated[Literal["yaml", "json"], Option("--output", "-o", help="How to print.")] = "yaml",
+    form: Annotated[Literal["yaml", "json"], Option("--output", "-o", help="How to print.")] = "yaml",
 ) -> None:
     """Write Tools for Python functions."""
-    import contextlib
-    import json
-    import sys
-
     from toolcrib.admin.export import export
     from toolcrib.resources import yamltext
 
     with contextlib.redirect_stdout(sys.stderr):  # A module may print while it is imported.
         tools = export(targets, group)
-    if output == "json":
-        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": tools}, indent=2))
+    if form == "json":
+        output.data({"apiVersion": "v1", "kind": "List", "items": tools}, form)
     else:
         sys.stdout.buffer.write(yamltext.dump(tools).encode())

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from toolcrib.cli import approvals, audit, files, local, operator, revisions, serve, servers, status, stops, tools, ui
+from toolcrib.cli.options import with_groups_expanded
+from toolcrib.cli.output import escaped
 from toolcrib.core.errors import ToolcribError
-from toolcrib.core.masking import printable
 
 COMMANDS: list[Callable[..., Any]] = [
     *(local.up, local.down, operator.operator),
@@ -23,13 +24,16 @@ COMMANDS: list[Callable[..., Any]] = [
 
 
 def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Typer calls only plain functions, so a command that is async gets an event loop here."""
+
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        import uvloop
+        if inspect.iscoroutine(work := command(**options)):
+            import uvloop
 
-        uvloop.run(command(**options))
+            uvloop.run(work)
 
-    return run if inspect.iscoroutinefunction(command) else command
+    return run
 
 
 app = typer.Typer(
@@ -60,11 +64,11 @@ def _options(
 
 
 for command in COMMANDS:
-    app.command(command.__name__.rstrip("_"))(_blocking(command))
+    app.command(command.__name__.rstrip("_"))(_blocking(with_groups_expanded(command)))
 
 
 def main() -> None:
     try:
         app(prog_name="toolcrib")
     except ToolcribError as error:
-        sys.exit("error: " + "\n".join(map(printable, str(error).split("\n"))))
+        sys.exit("error: " + escaped(str(error)))

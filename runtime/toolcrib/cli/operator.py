@@ -12,8 +12,7 @@ from toolcrib.cli.options import Context, Kubeconfig
 
 def operator(
     namespaces: Annotated[
-        list[str] | None,
-        Option("--namespace", "-n", help="A namespace to serve; repeat for more. Default: all."),
+        list[str] | None, Option("--namespace", "-n", help="A namespace to serve; repeat for more. Default: all.")
     ] = None,
     retention: Annotated[str, Option(help="How long finished approvals are kept.")] = "24h",
     forget_after: Annotated[str, Option(help="How long a Toolbox may be silent before it is forgotten.")] = "5m",

@@ -1,4 +1,4 @@
-"""Prints for people and for programs. Whatever came from elsewhere stays text."""
+"""Prints for people and for programs. Text from elsewhere is escaped, so that it cannot control the terminal."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,13 @@ from typing import Any
 from toolcrib.core.masking import printable
 
 
+def escaped(text: str) -> str:
+    """The text with its line breaks, and with every other control character written as an escape."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), flush=True)
+    print(escaped(text), flush=True)
 
 
 def table(rows: Iterable[dict[str, Any]], columns: Sequence[str], *, header: bool = True) -> None:
@@ -19,8 +24,8 @@ def table(rows: Iterable[dict[str, Any]], columns: Sequence[str], *, header: boo
         print("   ".join(map(str.ljust, line, widths)).rstrip(), flush=True)
 
 
-def data(value: Any, output: str) -> None:
-    if output == "yaml":
+def data(value: Any, form: str) -> None:
+    if form == "yaml":
         from toolcrib.resources import yamltext
 
         print(yamltext.dump([value]), end="")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output, Print
+from toolcrib.cli.options import ClusterOptions, Output, Print
 from toolcrib.core.errors import ToolcribError
 
 if TYPE_CHECKING:
@@ -16,18 +16,11 @@ Force = Annotated[bool, Option("--force", help="Change the Tool even though a Gi
 _REVISION = "The start of a revision's hash, or its version."
 
 
-async def history(
-    name: Tool,
-    form: Output = "table",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+async def history(name: Tool, form: Output = "table", *, connection: ClusterOptions) -> None:
     """List a Tool's revisions, newest first."""
     from toolcrib.admin import revisions, tools
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         known = await revisions.revisions(cluster, await tools.find_tool(cluster, name))
     if form != "table":
         return output.data([{k: v for k, v in each._asdict().items() if k != "served"} for each in known], form)
@@ -39,17 +32,15 @@ async def diff(
     name: Annotated[str, Argument(help="A Tool, or server/NAME for what a ToolServer holds back.")],
     old: Annotated[str | None, Argument(help=f"{_REVISION} Default: what `rollback` would restore.")] = None,
     new: Annotated[str | None, Argument(help="Another revision. Default: the present spec.")] = None,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """Show what changed in a Tool, or at a ToolServer's upstream."""
     from toolcrib.admin import revisions, servers, tools
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.resources.kinds import SERVER, TOOL
     from toolcrib.state.history import written
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         of_server = name.startswith(("server/", "toolserver"))
         if ("/" in name and of_server) or (not await cluster.get(TOOL, name) and await cluster.get(SERVER, name)):
             return output.say(servers.review(servers.held(await servers.find_server(cluster, name))))
@@ -61,6 +52,7 @@ async def diff(
 
 
 async def _change(cluster: "Cluster", tool: Any, changed: Any, done: str, *, only_print: bool, force: bool) -> None:
+    """Writes the changed Tool. If a Git sync would undo that, it prints the manifest to commit instead."""
     from toolcrib.admin import revisions
 
     manager = revisions.manager(tool)
@@ -73,19 +65,11 @@ async def _change(cluster: "Cluster", tool: Any, changed: Any, done: str, *, onl
     output.say(done)
 
 
-async def promote(
-    name: Tool,
-    only_print: Print = False,
-    force: Force = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+async def promote(name: Tool, only_print: Print = False, force: Force = False, *, connection: ClusterOptions) -> None:
     """Give a Tool's canary to everyone."""
     from toolcrib.admin import revisions, tools
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         tool = await tools.find_tool(cluster, name)
         changed = revisions.promoted(tool)
         done = f"Promoted revision {tool['status']['canary']['revision']}."
@@ -97,15 +81,13 @@ async def rollback(
     revision: Annotated[str | None, Argument(help=f"{_REVISION} Default: the last stable one.")] = None,
     only_print: Print = False,
     force: Force = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """Give everyone an earlier revision of a Tool. No restriction is lifted."""
     from toolcrib.admin import revisions, tools
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         tool = await tools.find_tool(cluster, name)
         known = await revisions.revisions(cluster, tool)
         target = revisions.pick(known, revision) if revision else revisions.fallback(known, tool)

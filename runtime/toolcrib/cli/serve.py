@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from toolcrib.cli.options import Context, Kubeconfig, Namespace
-from toolcrib.cli.tools import Agent, Files, Groups, Permissions, Session, Tenant, User, _toolbox
+from toolcrib.cli.options import CallerOptions, ClusterOptions, Files
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError, ToolcribError
 
@@ -42,19 +41,12 @@ async def serve(
     oidc_permissions_claim: Annotated[str | None, _setting("OIDC_PERMISSIONS_CLAIM", "Such as scope.")] = None,
     oidc_ca_file: Annotated[Path | None, _setting("OIDC_CA_FILE", "The CA of the issuer's certificate.")] = None,
     stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input, as the caller given below.")] = False,
-    agent: Agent = None,
-    user: User = None,
-    tenant: Tenant = None,
-    groups: Groups = None,
-    permissions: Permissions = None,
-    session: Session = None,
+    *,
+    caller: CallerOptions,
     files: Files = None,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    connection: ClusterOptions,
 ) -> None:
     """Serve a namespace's tools over MCP and REST."""
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.gateway import serving
     from toolcrib.gateway.app import Gateway
     from toolcrib.gateway.auth.accounts import Accounts, default_audience
@@ -63,7 +55,6 @@ async def serve(
     from toolcrib.resources.base import duration
     from toolcrib.toolbox.toolbox import Toolbox
 
-    caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
     wait, grace = duration(approval_wait), duration(drain)
     if not stdio and (files or caller != Caller()):
         raise ToolcribError("-f and the caller's options need --stdio: over HTTP, the token says who is calling")
@@ -71,12 +62,12 @@ async def serve(
         raise ToolcribError("--tls-key needs --tls-cert")
     serving.start_logging(audit_log)
     if stdio:
-        async with _toolbox(files, namespace, context, kubeconfig) as box:
+        async with connection.toolbox(files) as box:
             await serving.over_stdio(box, caller, wait, grace, serving.stop_signal())
         os._exit(0)  # A thread may still be reading standard input.
     log = logging.getLogger("toolcrib")
     async with contextlib.AsyncExitStack() as stack:
-        cluster = await stack.enter_async_context(Cluster(kubeconfig, context, namespace))
+        cluster = await stack.enter_async_context(connection.cluster())
         audience = audience or default_audience(cluster.namespace)
         accounts, issuers = Accounts(cluster, audience), {}
         if oidc_issuer:
@@ -85,7 +76,8 @@ async def serve(
                 *(oidc_groups_claim, oidc_groups_prefix, oidc_tenant_claim, oidc_permissions_claim, oidc_ca_file),
             )
             issuers[oidc_issuer] = People(provider).check
-        box = await stack.enter_async_context(Toolbox.connect(cluster.namespace, None, kubeconfig, context=context))
+        toolbox = Toolbox.connect(cluster.namespace, None, connection.kubeconfig, context=connection.context)
+        box = await stack.enter_async_context(toolbox)
         try:
             await accounts.confirm_rights()
         except ClusterError as error:

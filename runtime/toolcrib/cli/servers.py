@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace, Print
+from toolcrib.cli.options import ClusterOptions, Print
 
 
 async def accept(
@@ -15,15 +15,13 @@ async def accept(
     tools: Annotated[list[str] | None, Argument(help="The upstream's names. Default: all that are held.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
     only_print: Print = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """Accept the definitions that a ToolServer holds back."""
     from toolcrib.admin import servers
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         server = await servers.find_server(cluster, name)
         changes = servers.held(server, tools or ())
         if only_print:

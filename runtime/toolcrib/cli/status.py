@@ -1,19 +1,16 @@
 """`status`."""
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output
+from toolcrib.cli.options import ClusterOptions, Output
 
 
-async def status(
-    form: Output = "table", namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
-) -> None:
+async def status(form: Output = "table", *, connection: ClusterOptions) -> None:
     """Show the connected Toolboxes, and how many have each Tool and policy."""
     from toolcrib.admin import propagation
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.resources.kinds import POLICY, TOOL
 
     rows = []
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         pods = await propagation.pods(cluster)
         for kind in (TOOL, POLICY):
             for resource in (await cluster.list(kind, cluster.namespace))[0]:
@@ -27,8 +24,8 @@ async def status(
             "agent": report.agent,
             "version": report.version,
             "unhealthy": ", ".join(sorted(report.unhealthy)),
+            "state": "silent" if silent else "starting" if report.position is None else "connected",
         }
-        | {"state": "silent" if silent else "starting" if report.position is None else "connected"}
         for name, report, silent in pods
     ]
     if form != "table":

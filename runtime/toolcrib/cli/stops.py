@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace
+from toolcrib.cli.options import ClusterOptions, OptionGroup
 from toolcrib.core.errors import ToolcribError
 
 if TYPE_CHECKING:
     from toolcrib.admin.stops import Target
 
-Tool = Annotated[str | None, Argument(help="A Tool, by its own name or the one that models call.")]
-Group = Annotated[str | None, Option(help="A whole group of tools.")]
-Everything = Annotated[bool, Option("--all", help="Every tool in the namespace.")]
 
-
-def _target(tool: str | None, group: str | None, everything: bool) -> "Target":
+def _target(
+    tool: Annotated[str | None, Argument(help="A Tool, by its own name or the one that models call.")] = None,
+    group: Annotated[str | None, Option(help="A whole group of tools.")] = None,
+    everything: Annotated[bool, Option("--all", help="Every tool in the namespace.")] = False,
+) -> "Target":
     from toolcrib.admin.stops import Target
 
     if sum(map(bool, (tool, group, everything))) != 1:
@@ -24,23 +24,22 @@ def _target(tool: str | None, group: str | None, everything: bool) -> "Target":
     return Target("tool", tool) if tool else Target("group", group) if group else Target("all")
 
 
+TargetOptions = Annotated["Target", OptionGroup(_target)]
+
+
 async def disable(
-    tool: Tool = None,
-    group: Group = None,
-    everything: Everything = False,
+    target: TargetOptions,
     reason: Annotated[str, Option(help="Why. It is recorded, and models are told.")] = "",
     timeout: Annotated[str, Option(help="How long to wait for every Toolbox to have it.")] = "10s",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """The emergency stop. It ends waiting approvals, works with the operator down, and a Git sync cannot undo it."""
     from toolcrib.admin import propagation, stops
-    from toolcrib.clients.kubernetes.cluster import Cluster
     from toolcrib.resources.base import duration
 
-    target, seconds = _target(tool, group, everything), duration(timeout)
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    seconds = duration(timeout)
+    async with connection.cluster() as cluster:
         stop = await stops.disable(cluster, target, reason)
         output.say(f"Stopped {target} in {cluster.namespace}, with the ToolPolicy {stop['metadata']['name']}.")
         reached = await propagation.await_stop(cluster, stop, seconds)
@@ -49,21 +48,12 @@ async def disable(
         raise ToolcribError(f"the stop stands, but these have not confirmed it: {reached['lagging']}")
 
 
-async def enable(
-    tool: Tool = None,
-    group: Group = None,
-    everything: Everything = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+async def enable(target: TargetOptions, connection: ClusterOptions) -> None:
     """Lift the stop that `disable` made with the same arguments."""
     from toolcrib.admin import stops
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    target = _target(tool, group, everything)
-    async with Cluster(kubeconfig, context, namespace) as cluster:
+    async with connection.cluster() as cluster:
         lifted, remaining = await stops.enable(cluster, target)
     output.say(f"Deleted {', '.join(lifted)}." if lifted else f"There is no stop on {target}.")
-    for hindrance in remaining:
-        output.say(f"Note: {hindrance}.")
+    for obstacle in remaining:
+        output.say(f"Note: {obstacle}.")

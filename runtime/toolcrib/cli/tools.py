@@ -1,45 +1,21 @@
 """`list`, `call` and `explain`: see, try and understand tools as a given caller."""
 
-import contextlib
 import sys
-from collections.abc import AsyncIterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace, Output
-from toolcrib.core.caller import Caller
-
-if TYPE_CHECKING:
-    from toolcrib.toolbox.toolbox import Toolbox
+from toolcrib.cli.options import CallerOptions, ClusterOptions, Files, Output
 
 Name = Annotated[str, Argument(help="The name that models call.")]
 Arguments = Annotated[str, Argument(help="A JSON object, or - to read one from standard input.")]
-Files = Annotated[list[Path] | None, Option("--filename", "-f", help="Use these files or folders, and no cluster.")]
-Agent = Annotated[str | None, Option(help="The caller's agent.")]
-User = Annotated[str | None, Option(help="The caller's user.")]
-Tenant = Annotated[str | None, Option(help="The caller's tenant.")]
-Session = Annotated[str | None, Option(help="The caller's session.")]
-Groups = Annotated[list[str] | None, Option("--user-group", help="A group that the caller is in. Repeat for more.")]
-Permissions = Annotated[list[str] | None, Option("--permission", help="One that the caller has. Repeat for more.")]
-Provider = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock", "mcp"]
+Format = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock", "mcp"]
 
 
-@contextlib.asynccontextmanager
-async def _toolbox(
-    files: list[Path] | None, namespace: str | None, context: str | None, kubeconfig: Path | None
-) -> "AsyncIterator[Toolbox]":
-    from toolcrib.toolbox.toolbox import Toolbox
-
-    cluster = Toolbox.connect(namespace, None, kubeconfig, context=context, patience=0, report=False)
-    async with Toolbox.from_files(*files) if files else cluster as box:
-        yield box
-
-
-def _text(arguments: str) -> Any:
+def _text(arguments: str) -> str | bytes:
+    """The arguments, from standard input if they are `-`. PowerShell puts a byte order mark before what it pipes."""
     return sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf") if arguments == "-" else arguments
 
 
@@ -48,24 +24,17 @@ async def list_(
     query: Annotated[str | None, Option(help="Only the tools that match these keywords, best first.")] = None,
     limit: Annotated[int | None, Option(help="At most this many.")] = None,
     hidden: Annotated[bool, Option("--hidden", help="Show every tool, with the rule that hides it.")] = False,
-    format: Annotated[Provider | None, Option(help="Print the definitions that a model would be given.")] = None,
-    agent: Agent = None,
-    user: User = None,
-    tenant: Tenant = None,
-    groups: Groups = None,
-    permissions: Permissions = None,
-    session: Session = None,
+    format: Annotated[Format | None, Option(help="Print the definitions that a model would be given.")] = None,
+    *,
+    caller: CallerOptions,
     files: Files = None,
     form: Output = "table",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    connection: ClusterOptions,
 ) -> None:
     """List the tools that a caller is offered."""
     from toolcrib.admin.explain import look_only, overview
 
-    caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
-    async with _toolbox(files, namespace, context, kubeconfig) as box:
+    async with connection.toolbox(files) as box:
         look_only(box.catalogue)
         offered = box.tools(caller, format or "mcp", group=group, query=query, limit=limit)
         if format:
@@ -82,23 +51,16 @@ async def call(
     name: Name,
     arguments: Arguments = "{}",
     wait: Annotated[float, Option(help="Seconds to wait for an approval.")] = 0,
-    agent: Agent = None,
-    user: User = None,
-    tenant: Tenant = None,
-    groups: Groups = None,
-    permissions: Permissions = None,
-    session: Session = None,
+    *,
+    caller: CallerOptions,
     files: Files = None,
     form: Output = "table",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    connection: ClusterOptions,
 ) -> None:
     """Call a tool from here, under its rules. The exit status is 0 only for `ok`."""
     from pydantic_core import to_jsonable_python
 
-    caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
-    async with _toolbox(files, namespace, context, kubeconfig) as box:
+    async with connection.toolbox(files) as box:
         result = await box.call(name, _text(arguments), caller, wait=wait)
     if form == "table":
         output.say(f"{result.status}: {result.text}")
@@ -110,23 +72,16 @@ async def call(
 async def explain(
     name: Name,
     arguments: Arguments = "{}",
-    agent: Agent = None,
-    user: User = None,
-    tenant: Tenant = None,
-    groups: Groups = None,
-    permissions: Permissions = None,
-    session: Session = None,
+    *,
+    caller: CallerOptions,
     files: Files = None,
     form: Output = "table",
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    connection: ClusterOptions,
 ) -> None:
     """Show which rule decides a call, without running it."""
     from toolcrib.admin import explain
 
-    caller = Caller(user, tenant, groups or (), permissions or (), session, agent)
-    async with _toolbox(files, namespace, context, kubeconfig) as box:
+    async with connection.toolbox(files) as box:
         explain.look_only(box.catalogue)
         report = explain.explain(await box.check(name, _text(arguments), caller))
     if form != "table":

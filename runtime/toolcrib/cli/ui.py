@@ -5,21 +5,17 @@ from typing import Annotated
 from typer import Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import Context, Kubeconfig, Namespace
+from toolcrib.cli.options import ClusterOptions
 
 
 async def ui(
     port: Annotated[int, Option(min=0, max=65_535, help="The port on 127.0.0.1. Default: any free one.")] = 0,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    *,
+    connection: ClusterOptions,
 ) -> None:
     """Serve the page for approvals, tools and recent calls. It acts as you."""
     from toolcrib.admin.page.server import serve
-    from toolcrib.clients.kubernetes.cluster import Cluster
 
-    async with Cluster(kubeconfig, context, namespace) as cluster:
-        user = await cluster.username()
-        await serve(
-            cluster, port, lambda url: output.say(f"{url}\nWhoever has this link acts as {user}. Ctrl-C stops.")
-        )
+    async with connection.cluster() as cluster:
+        warning = f"Whoever has this link acts as {await cluster.username()}. Ctrl-C stops."
+        await serve(cluster, port, lambda url: output.say(f"{url}\n{warning}"))
