@@ -149,3 +149,8 @@ async def test_the_exit_status_fails_on_errors_and_with_strict_on_warnings():
     done = await toolcrib("lint", "-o", "json", "-", stdin=BUILTIN + "  grup: g\n", check=False)
     problem = {"file": "<stdin>", "line": 7, "message": "Tool a: spec.grup: unknown field", "severity": "error"}
     assert (done.returncode, json.loads(done.stdout)["problems"]) == (1, [problem])
+
+
+def test_aliases_of_one_long_text_count_by_its_length(problems):
+    text = BUILTIN + f"  parameters:\n    examples: [&long {'x' * 2**20}{', *long' * 200}]\n"
+    assert problems(text=text) == ["8: error: not valid YAML: aliases expand to more than the limit of 128 MiB"]

@@ -1,6 +1,5 @@
 """YAML as kubectl reads it, and written so that kubectl reads it back unchanged."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,19 +8,17 @@ import yaml
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import MAX_DEPTH, Json
+from toolcrib.resources.yamlcommon import bounded_events, fault, is_float, spellings
 
 _TAG = "tag:yaml.org,2002:"
 _UNTAGGED = "?"
 _TAGGED = 'a value that starts with "!" is read as a tag and lost: put it in quotes'
-_MAX_NODES = 2_000_000
-_WORDS = {
-    spelling: value
-    for words, value in (("y yes true on", True), ("n no false off", False), ("~ null", None))
-    for word in words.split()
-    for spelling in (word, word.title(), word.upper())
-} | {"": None}
+_MAX_ALIAS_MIB = 128
+_ENVELOPE = 8
+"""The levels that a List, a resource and its spec may put around a value."""
+_BOOLEANS = {"y": True, "yes": True, "true": True, "on": True, "n": False, "no": False, "false": False, "off": False}
+_WORDS = spellings(_BOOLEANS | {"null": None, "~": None, "": None})
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal>0[0-7]*)|[1-9][0-9]*)")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 
 
@@ -33,8 +30,8 @@ def unquoted(text: str) -> Any:
         digits = text.replace("_", "")
         if match := _INTEGER.fullmatch(digits):
             return int(digits, 8 if match["octal"] else 0)
-        if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
-            return number
+        if is_float(digits):
+            return float(digits)
     return text
 
 
@@ -43,12 +40,17 @@ def is_unquoted(node: yaml.Node) -> bool:
 
 
 class _Loader(yaml.CBaseLoader):
+    """Marks the scalars that have no tag, so that `unquoted` can decide their types as kubectl would."""
+
     DEFAULT_SCALAR_TAG = _UNTAGGED  # type: ignore[misc]  # Final in the stubs alone.
 
 
 def documents(text: str | bytes) -> Iterator[tuple[Any, yaml.Node]]:
     """Each document, with the node that knows its lines. Raises yaml.YAMLError."""
-    _check_events(text)
+    for event in bounded_events(text, MAX_DEPTH, _MAX_ALIAS_MIB, _ENVELOPE):
+        # Nodes do not show a lone "!", and without it `when: ! args.ok` would mean its opposite.
+        if isinstance(event, yaml.ScalarEvent) and event.tag == "!":
+            raise fault(_TAGGED, event)
     for node in yaml.compose_all(text, _Loader):
         yield _value(node), node
 
@@ -60,10 +62,10 @@ def _value(node: yaml.Node) -> Any:
         return [_value(item) for item in node.value]
     if is_unquoted(node) or node.tag.removeprefix(_TAG) in ("int", "float", "bool", "null"):
         if _NOT_FINITE.fullmatch(node.value):
-            raise _fault(f"JSON has no number {node.value}: leave it out, or put it in quotes", node.start_mark)
+            raise fault(f"JSON has no number {node.value}: leave it out, or put it in quotes", node)
         return unquoted(node.value)
     if node.tag not in (_UNTAGGED, f"{_TAG}str"):
-        raise _fault(_TAGGED, node.start_mark)
+        raise fault(_TAGGED, node)
     return node.value
 
 
@@ -72,19 +74,19 @@ def _mapping(node: yaml.MappingNode) -> Json:
     written = set()
     for key, child in node.value:
         if not isinstance(key, yaml.ScalarNode):
-            raise _fault("a key must be text. If this is a {{ template }}, render it first", key.start_mark)
+            raise fault("a key must be text. If this is a {{ template }}, render it first", key)
         value = _value(child)
         if key.value == "<<" and is_unquoted(key):
             # In kubectl, a merge also replaces the keys that stand above it.
             for merged in reversed(value) if isinstance(value, list) else [value]:
                 if not isinstance(merged, dict):
-                    raise _fault("only mappings can be merged with <<", key.start_mark)
+                    raise fault("only mappings can be merged with <<", key)
                 mapping |= merged
             continue
         name = _key(key)
         if name in written:
             cause = 'is a "---" missing?' if name == key.value else f'without quotes, it is read as "{name}"'
-            raise _fault(f'the key "{key.value}" is given twice ({cause})', key.start_mark)
+            raise fault(f'the key "{key.value}" is given twice ({cause})', key)
         written.add(name)
         mapping[name] = value
     return mapping
@@ -93,40 +95,13 @@ def _mapping(node: yaml.MappingNode) -> Json:
 def _key(node: yaml.ScalarNode) -> str:
     name = _value(node)
     if name is None:
-        raise _fault(f'the key "{node.value}" is read as null: put it in quotes', node.start_mark)
+        raise fault(f'the key "{node.value}" is read as null: put it in quotes', node)
     return name if isinstance(name, str) else jsontext.dump(name).removesuffix(".0")
 
 
-def _check_events(text: str | bytes) -> None:
-    """Refuses nesting that would overflow the C parser's stack, aliases that multiply without end, and a lone "!"."""
-    count, limit = 0, _MAX_NODES + len(text)
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, yaml.CSafeLoader):
-        if isinstance(event, yaml.ScalarEvent):
-            if event.tag == "!":  # Nodes do not show it, and `when: ! args.ok` would mean its opposite.
-                raise _fault(_TAGGED, event.start_mark)
-        elif isinstance(event, yaml.AliasEvent):
-            count += limit if any(event.anchor == a for a, _ in opened) else sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, count))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            sizes[anchor] = count - start
-        count += 1
-        if len(opened) > MAX_DEPTH + 8:
-            problem = f"nesting is deeper than the limit of {MAX_DEPTH}"
-            raise _fault(problem, event.start_mark)
-        if count > limit:
-            problem = f"aliases expand to more than the limit of {_MAX_NODES:,} values"
-            raise _fault(problem, event.start_mark)
-
-
-def _fault(problem: str, mark: Any) -> yaml.YAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
-
-
 class _Dumper(yaml.SafeDumper):
+    """Writes no aliases, and quotes any text that kubectl would read as something else."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

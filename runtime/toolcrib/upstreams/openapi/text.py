@@ -1,7 +1,7 @@
 """A document's bytes as JSON data. YAML is read as version 1.2, as OpenAPI asks: `on` and dates are text."""
 
+import contextlib
 import json
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +10,12 @@ import yaml
 from pydantic_core import from_json
 
 from toolcrib.core.errors import ToolcribError
+from toolcrib.resources.yamlcommon import OverLimit, bounded_events, fault, is_float, spellings
 
 _MAX_DEPTH = 200
-_ALIAS_BYTES = 32 * 2**20
-_VALUE_BYTES = 32
-_WORDS = {
-    spelling: value
-    for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
-    for spelling in (word, word.title(), word.upper())
-}
+_MAX_ALIAS_MIB = 32
+_WORDS = spellings({"true": True, "false": False, "null": None, "~": None, "": None})
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}|(0x[0-9a-fA-F]{1,200}|0o[0-7]{1,300})")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
 def parse(document: bytes) -> Any:
@@ -28,13 +23,13 @@ def parse(document: bytes) -> Any:
         text = document.decode(json.detect_encoding(document))
     except UnicodeError:
         raise ToolcribError("the document is not text in UTF-8, UTF-16 or UTF-32") from None
-    try:
+    with contextlib.suppress(ValueError):
         return from_json(text)
-    except ValueError:
-        pass
     try:
         return _yaml(text)
-    except yaml.YAMLError as error:
+    except OverLimit as error:
+        raise ToolcribError(f"the document's {error.problem}") from None
+    except yaml.YAMLError as error:  # Its text may quote the document, which must not reach the ToolServer's status.
         mark = getattr(error, "problem_mark", None)
         where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
         raise ToolcribError(f"the document is not valid JSON or YAML{where}") from None
@@ -42,34 +37,30 @@ def parse(document: bytes) -> Any:
 
 @dataclass(slots=True)
 class _Node:
+    """A value that has been read, or a collection that is still being read."""
+
     value: Any
     anchor: str | None
-    size: int = _VALUE_BYTES
-    """As if each alias were written out."""
     key: str | None = None
     """A scalar as it was written. In an open mapping, the key that waits for its value."""
 
 
 def _yaml(text: str) -> Any:
-    """Built from events, so that depth and aliases are bounded before anything recurses or is copied."""
-    opened, aliased = [_Node([], None)], 0
+    """Built straight from events, since PyYAML's nodes for a large document would take far more memory."""
+    opened = [_Node([], None)]
     anchors: dict[str | None, _Node] = {}
-    for event in yaml.parse(text, yaml.CSafeLoader):
+    for event in bounded_events(text, _MAX_DEPTH, _MAX_ALIAS_MIB):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append(_Node({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
-            if len(opened) > _MAX_DEPTH:
-                raise ToolcribError(f"the document's nesting is deeper than the limit of {_MAX_DEPTH}")
             continue
         if isinstance(event, yaml.CollectionEndEvent):
             node = opened.pop()
         elif isinstance(event, yaml.ScalarEvent):
-            node = _Node(_scalar(event), event.anchor, _VALUE_BYTES + len(event.value), event.value)
+            node = _Node(_scalar(event), event.anchor, event.value)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise _fault(event)
+                raise fault("the alias has no anchor before it", event)
             node = anchors[event.anchor]
-            if (aliased := aliased + node.size) > _ALIAS_BYTES:
-                raise ToolcribError("the document's aliases expand to more than the limit of 32 MiB")
         else:
             continue
         if node.anchor:
@@ -82,19 +73,17 @@ def _yaml(text: str) -> Any:
 
 
 def _add(parent: _Node, node: _Node, event: yaml.Event) -> None:
-    parent.size += node.size
     if isinstance(parent.value, list):
         parent.value.append(node.value)
     elif parent.key is None:
         if node.key is None:
-            raise _fault(event)
+            raise fault("a key must be text", event)
         parent.key = node.key
     else:
         merged = node.value if isinstance(node.value, list) else [node.value]
         if parent.key == "<<" and all(isinstance(mapping, dict) for mapping in merged):
             for mapping in merged:
-                for key, value in mapping.items():
-                    parent.value.setdefault(key, value)
+                parent.value |= {key: value for key, value in mapping.items() if key not in parent.value}
         else:
             parent.value[parent.key] = node.value
         parent.key = None
@@ -106,10 +95,6 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
         return text
     if match := _INTEGER.fullmatch(text):
         return int(text, 0 if match[1] else 10)
-    if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
+    if is_float(text):
         return float(text)
     return _WORDS.get(text, text)
-
-
-def _fault(event: Any) -> yaml.YAMLError:
-    return yaml.MarkedYAMLError(problem_mark=event.start_mark)
