@@ -5,6 +5,7 @@ import shlex
 import signal
 
 import aiohttp
+import pytest
 from playwright.async_api import expect
 
 from tests.admin.people import BIG, CAROL, ask, environment, offer_pay, person, running, ui
@@ -14,7 +15,12 @@ from tests.operator.test_propagation import agent as agent
 from tests.operator.test_propagation import loaded
 from toolcrib import Caller
 from toolcrib.admin.page.views import ToolTable
+from toolcrib.core.names import alias
+from toolcrib.policy.policy import Policy
+from toolcrib.resources.http import Endpoint
 from toolcrib.resources.kinds import APPROVAL, TOOL
+from toolcrib.state.compile import compile_tool
+from toolcrib.state.format import policy_record
 
 HOSTILE = "<img src=x onerror=alert(1)></pre>\x1b[2J\u202egnp\u200b\ufe0f\U000e0041"
 SPELLED = r"<img src=x onerror=alert(1)></pre>\u001b[2J\u202egnp\u200b\ufe0f\udb40\udc41"
@@ -260,3 +266,16 @@ def test_the_catalogue_is_searched_and_paged_on_the_server():
     tools = [tool(f"t-{index:03}", group="odd" if index % 2 else "even") for index in reversed(range(120))]
     last = ToolTable().page(tools, [], "ODD t-", False, 500)
     assert (last["found"], last["start"], [row["name"] for row in last["rows"]][::9]) == (60, 50, ["t_101", "t_119"])
+
+
+@pytest.mark.parametrize("action", ["Deny", "Grant"])
+@pytest.mark.parametrize("name", ["mail.send", "mail", "send-mail", alias("mail.send"), "other"])
+def test_the_page_and_the_call_path_agree_on_which_policies_select_a_tool(name, action):
+    mail = tool("mail", name="mail.send", mcp={"server": "post", "tool": "send-mail"})
+    rule = {"action": action} | ({"permissions": ["a"]} if action == "Grant" else {})
+    written = policy("p", rule, tools={"names": [name]})
+    written["metadata"]["resourceVersion"] = "1"
+    state = compile_tool(mail, endpoint=Endpoint(url="http://post.invalid")).state
+    selected = Policy(policy_record(written)).selects_tool(state)
+    assert selected == (name == "mail.send" or (action == "Deny" and name != "other"))
+    assert ToolTable().page([mail], [written], "", False, 0)["rows"][0]["policies"] == ["p"] * selected

@@ -3,6 +3,8 @@ import json
 import yaml
 
 from tests.harness import answers, inline, names, policy, samples, tool, toolcrib, until
+from toolcrib.core.names import alias
+from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import POLICY
 
 PAGED = {"type": "object", "properties": {"page_size": {"type": "integer"}}}
@@ -69,3 +71,10 @@ async def test_list_call_and_explain_see_tools_as_the_given_caller(space):
 async def test_call_works_on_files_and_fails_unless_the_result_is_ok():
     done = await toolcrib("call", "calculator", "{", "-f", "examples/quickstart", check=False)
     assert done.returncode == 1 and done.stdout.startswith("invalid")
+
+
+async def test_enable_names_a_stop_that_selects_the_tool_by_an_alias(space):
+    stop = policy("by-hand", tools={"names": [alias("mail.send")]})
+    stop["metadata"]["labels"] = {STOP_LABEL: "true"}
+    await space.put(tool("mail", name="mail.send"), stop)
+    assert "by-hand still stands" in (await space.toolcrib("enable", "mail")).stdout

@@ -4,7 +4,7 @@ import logging
 import re
 from typing import Literal, NamedTuple
 
-from toolcrib.admin.tools import find_tool, names_of
+from toolcrib.admin.tools import find_tool, names_of, selecting
 from toolcrib.approvals import revocation
 from toolcrib.approvals.tally import moved, phase_of, standing
 from toolcrib.clients.kubernetes.cluster import Cluster
@@ -117,9 +117,6 @@ async def enable(cluster: Cluster, target: Target) -> tuple[list[str], list[str]
         await _cancel_approvals(cluster, Policy(policy_record(stop)))
         await cluster.delete(POLICY, stop, as_read=False)
     others = [Policy(policy_record(stop)) for stop in every if stop not in lifted]
-    remaining = []
-    if tool:
-        restrictions = restrictions_of(tool)
-        others = [stop for stop in others if stop.selects(restrictions, tool["metadata"]["name"])]
-        remaining = [] if restrictions.enabled else ["spec.enabled is false in the Tool"]
-    return [stop["metadata"]["name"] for stop in lifted], remaining + [f"{stop.name} still stands" for stop in others]
+    remaining = ["spec.enabled is false in the Tool"] if tool and not restrictions_of(tool).enabled else []
+    remaining += [f"{stop.name} still stands" for stop in (selecting(tool, others) if tool else others)]
+    return [stop["metadata"]["name"] for stop in lifted], remaining

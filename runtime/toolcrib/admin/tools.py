@@ -1,8 +1,12 @@
-"""Finds the Tool that a person means."""
+"""Finds the Tool that a person means, and the policies that select it."""
+
+from collections.abc import Collection
 
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.names import exported
+from toolcrib.policy.policy import Policy
 from toolcrib.resources.kinds import TOOL
 from toolcrib.state.compile import restrictions_of
 
@@ -10,6 +14,19 @@ from toolcrib.state.compile import restrictions_of
 def names_of(tool: Json) -> list[str]:
     """What models call it, and will once the operator has seen the spec."""
     return sorted({restrictions_of(tool).name, tool.get("status", {}).get("name")} - {None})
+
+
+def selecting(tool: Json, policies: Collection[Policy]) -> list[Policy]:
+    """The policies that select a Tool under any of its names. It is `Policy.selects_tool`, for a resource.
+
+    Until the operator has published a new `spec.name`, the Tool is still served under the name in its status.
+    """
+    if not policies:  # The page asks this of every Tool, and reading restrictions takes time.
+        return []
+    written, resource = restrictions_of(tool), tool["metadata"]["name"]
+    served = written.model_copy(update={"name": tool.get("status", {}).get("name", written.name)})
+    aliases = [exported(served.name), *([tool["spec"]["mcp"]["tool"]] if "mcp" in tool["spec"] else [])]
+    return [policy for policy in policies if any(policy.selects(each, resource, aliases) for each in (written, served))]
 
 
 async def find_tool(cluster: Cluster, name: str) -> Json:

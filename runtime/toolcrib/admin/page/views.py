@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from toolcrib.admin.audit import Entry
 from toolcrib.admin.propagation import lagging, reach, tally
 from toolcrib.admin.stops import BY, REASON
+from toolcrib.admin.tools import selecting
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.policy import Policy
@@ -48,7 +49,7 @@ class ToolTable:
 
     def _row(self, tool: Json, stops: dict[str, Json], late: dict[Policy, Json]) -> Json:
         restrictions, status, parts = restrictions_of(tool), tool.get("status", {}), _parts(tool, late)
-        selecting = sorted(policy.name for policy in _selecting(tool, self._compiled.values()))
+        policies = sorted(policy.name for policy in selecting(tool, self._compiled.values()))
         conditions = _conditions(tool)
         if conditions.get("Propagated", {}).get("reason") != "NotServed" and (delay := self._delay(parts)):
             conditions["Propagated"] = {"status": "False", "message": delay}
@@ -60,8 +61,8 @@ class ToolTable:
             "enabled": restrictions.enabled,
             "description": jsontext.clip(tool["spec"].get("description", ""), 200),
             "conditions": conditions,
-            "policies": [name for name in selecting if name not in stops],
-            "stops": [stops[name] for name in selecting if name in stops],
+            "policies": [name for name in policies if name not in stops],
+            "stops": [stops[name] for name in policies if name in stops],
         }
 
     def _stop(self, policy: Json) -> Json:
@@ -85,22 +86,7 @@ class ToolTable:
 
 def _parts(tool: Json, late: dict[Policy, Json]) -> Parts:
     """The Tool, and those of the policies still on their way that select it."""
-    return [(TOOL.name, tool), *((POLICY.name, late[policy]) for policy in _selecting(tool, late))]
-
-
-def _selecting(tool: Json, policies: Collection[Policy]) -> list[Policy]:
-    if not policies:
-        return []
-    restrictions, status = restrictions_of(tool), tool.get("status", {})
-    all_restrictions = (
-        restrictions,
-        restrictions.model_copy(update={"name": status.get("name", restrictions.name)}),
-    )  # An old name may still serve.
-    return [
-        policy
-        for policy in policies
-        if any(policy.selects(each, tool["metadata"]["name"]) for each in all_restrictions)
-    ]
+    return [(TOOL.name, tool), *((POLICY.name, late[policy]) for policy in selecting(tool, late))]
 
 
 def _conditions(resource: Json) -> dict[str, Json]:
