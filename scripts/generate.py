@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from toolcrib.admin import install
-from toolcrib.admin.install.crds import definitions
+from toolcrib.admin.install.crds import MODELS, schema_of
 from toolcrib.core.jsontext import Json
 from toolcrib.resources import yamltext
 
@@ -31,10 +31,9 @@ def rows(schema: Json, path: str) -> Iterator[str]:
 
 def reference() -> str:
     lines = [f"<!-- {NOTICE} -->", "# Field reference", "", "`kubectl explain` gives the same text."]
-    for crd in definitions():
-        root = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-        lines += ["", f"## {crd['spec']['names']['kind']}", "", "| field | type | meaning |", "|---|---|---|"]
-        for part, schema in root["properties"].items():
+    for kind in MODELS:
+        lines += ["", f"## {kind.name}", "", "| field | type | meaning |", "|---|---|---|"]
+        for part, schema in schema_of(kind)["properties"].items():
             lines += rows(schema, part)
     return "\n".join(lines) + "\n"
 

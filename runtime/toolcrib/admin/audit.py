@@ -1,4 +1,4 @@
-"""Reads the audit stream that the fleet writes to Redis."""
+"""Reads the audit stream that Toolboxes write to Redis."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,12 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import duration
 
 _CLOCK_SKEW = 300
+"""Seconds by which the clock of Redis, which orders the stream, may be behind the clocks that date the records."""
 
 
-class Entry(NamedTuple):
+class AuditEntry(NamedTuple):
+    """One audit record: its place in the stream, its JSON text, and that text parsed."""
+
     cursor: str
     text: str
     record: Json
@@ -29,6 +32,8 @@ class Entry(NamedTuple):
 
 
 class Filter(NamedTuple):
+    """Which records are wanted. A field that is None matches every record."""
+
     tool: str | None = None
     user: str | None = None
     agent: str | None = None
@@ -36,7 +41,7 @@ class Filter(NamedTuple):
     status: str | None = None
     since: float = 0
 
-    def passes(self, entry: Entry) -> bool:
+    def passes(self, entry: AuditEntry) -> bool:
         record, caller = entry.record, entry.record["caller"]
         facts = record["tool"], caller.get("user"), caller.get("agent"), caller.get("tenant"), record["status"]
         fits = all(wanted in (None, fact) for wanted, fact in zip(self, facts, strict=False))
@@ -54,7 +59,7 @@ def moment(text: str) -> float:
 
 
 def _not_from_redis(line: logging.LogRecord) -> bool:
-    """Its warning is about rate limits. Readers report Redis's absence in their own words."""
+    """Drops RedisStore's warning that Redis is away. It speaks of rate limits, which mean nothing to a reader."""
     return line.module != "redis"
 
 
@@ -68,11 +73,11 @@ async def connected() -> AsyncIterator[RedisStore]:
         yield redis
 
 
-def _entries(page: list[tuple[str, str]], wanted: Filter) -> list[Entry]:
-    return list(filter(wanted.passes, (Entry(cursor, text, from_json(text)) for cursor, text in page)))
+def _entries(page: list[tuple[str, str]], wanted: Filter) -> list[AuditEntry]:
+    return list(filter(wanted.passes, (AuditEntry(cursor, text, from_json(text)) for cursor, text in page)))
 
 
-async def recent(redis: RedisStore, namespace: str, wanted: Filter, limit: int) -> tuple[list[Entry], str | None]:
+async def recent(redis: RedisStore, namespace: str, wanted: Filter, limit: int) -> tuple[list[AuditEntry], str | None]:
     """The last `limit` matches, oldest first, and the cursor to follow from."""
     page = await redis.audit_before(namespace)
     newest, found = page[0][0] if page else None, []
@@ -101,7 +106,7 @@ def _written(cursor: str) -> float:
 
 async def follow(
     redis: RedisStore, namespace: str, wanted: Filter, cursor: str | None, report: Callable[[str | None], None]
-) -> AsyncIterator[list[Entry]]:
+) -> AsyncIterator[list[AuditEntry]]:
     """Never ends. `report` is given the cause when Redis goes away, and None when it is back."""
     away = False
     while True:

@@ -15,7 +15,10 @@ from toolcrib.toolbox.catalogue import Catalogue
 
 
 class _Elsewhere:
-    """Agents can run what this process cannot, such as their own functions."""
+    """An executor that finds no obstacle and runs nothing.
+
+    Agents can run what this process cannot, such as their own functions, so those tools must not look unavailable.
+    """
 
     def obstacle(self, revision: Revision) -> None:
         return None
@@ -31,6 +34,7 @@ class _Elsewhere:
 
 
 def look_only(catalogue: Catalogue) -> None:
+    """Makes the catalogue judge calls as an agent's would. It can run none afterwards."""
     catalogue.executors.update(dict.fromkeys(catalogue.executors, _Elsewhere()))
     catalogue.touch()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jsonschema_rs
 
 from toolcrib.admin import altered
-from toolcrib.admin.install.crds import definitions
+from toolcrib.admin.install.crds import MODELS, schema_of
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.policy.coverage import Index, coverage, may_select_server, shortfall
@@ -26,6 +26,8 @@ _MAX_ANNOTATION_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class Report:
+    """What `lint` found. Its fields are the keys of `--output json`."""
+
     resources: int
     errors: int
     warnings: int
@@ -48,7 +50,7 @@ def lint(paths: Sequence[str]) -> Report:
             problems += (manifest.problem(change, "warning") for change in altered.in_manifest(manifest))
         # A resource that names no namespace may be applied to any.
         peers = [folder, *anywhere] if folder.namespace else folders
-        problems += (manifest.problem(doubt, "warning") for manifest, doubt in _loose_ends(folder, peers))
+        problems += (manifest.problem(warning, "warning") for manifest, warning in _dangling_references(folder, peers))
     resources = sum(len(folder.seen) for folder in folders)
     if not resources and not problems:
         where = str(manifests.STDIN) if paths[0] == "-" else paths[0]
@@ -59,13 +61,8 @@ def lint(paths: Sequence[str]) -> Report:
 
 
 @functools.cache
-def _crds() -> dict[str, jsonschema_rs.Validator]:
-    return {
-        crd["spec"]["names"]["kind"]: jsonschema_rs.validator_for(
-            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-        )
-        for crd in definitions()
-    }
+def _validators() -> dict[str, jsonschema_rs.Validator]:
+    return {kind.name: jsonschema_rs.validator_for(schema_of(kind)) for kind in MODELS}
 
 
 def _refusals(folder: Folder) -> Iterator[Problem]:
@@ -84,7 +81,7 @@ def _refusals(folder: Folder) -> Iterator[Problem]:
 
 
 def _refusal(manifest: Manifest) -> SpecError | None:
-    for error in _crds()[manifest.resource["kind"]].iter_errors(manifest.resource):
+    for error in _validators()[manifest.resource["kind"]].iter_errors(manifest.resource):
         return SpecError(tuple(error.instance_path), jsontext.clip(error.message, 500))
     if (size := altered.annotation_bytes(manifest)) > _MAX_ANNOTATION_BYTES:
         cause = f"with the copy that kubectl apply adds, {size // 1024} KiB is over the limit of 256 KiB"
@@ -92,7 +89,7 @@ def _refusal(manifest: Manifest) -> SpecError | None:
     return None
 
 
-def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
+def _dangling_references(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
     """References between tools and policies that lead nowhere in these files."""
     yield from _unmet_requirements(folder, peers)
     states = [state for peer in peers for state, _ in peer.tools.values()]
@@ -108,6 +105,8 @@ def _loose_ends(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest,
 
 
 def _unmet_requirements(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:
+    """The entries of `requiredPolicies` that would leave a tool unavailable."""
+
     def check(names: list[str], selects: Callable[[Policy], bool], *path: str) -> Iterator[SpecError]:
         for index, name in enumerate(names):
             found = [peer.policies[name][0] for peer in peers if name in peer.policies]
@@ -119,10 +118,8 @@ def _unmet_requirements(folder: Folder, peers: list[Folder]) -> Iterator[tuple[M
                 yield SpecError((*path, "requiredPolicies", index), cause)
 
     for state, manifest in folder.tools.values():
-        errors = check(
-            state.all_restrictions[0].required_policies, functools.partial(Policy.selects_tool, state=state), "spec"
-        )
-        yield from ((manifest, error) for error in errors)
+        selects = functools.partial(Policy.selects_tool, state=state)
+        yield from ((manifest, error) for error in check(state.all_restrictions[0].required_policies, selects, "spec"))
     for name, (server, manifest) in folder.servers.items():
         selects = functools.partial(_may_select, name, server)
         errors = check(server.template.required_policies, selects, "spec", "template")

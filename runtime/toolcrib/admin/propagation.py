@@ -16,10 +16,8 @@ async def pods(cluster: Cluster) -> list[Pod]:
 
 def lagging(kind: str, resource: Json, every: list[Pod]) -> list[Pod]:
     """The pods that do not have the resource as it is now."""
-    status = (
-        resource["status"] if resource["status"]["observedGeneration"] == resource["metadata"]["generation"] else {}
-    )
-    return [pod for pod in every if not pod.has(kind, resource, status)]
+    observed = resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
+    return [pod for pod in every if not pod.has(kind, resource, resource["status"] if observed else {})]
 
 
 def tally(behind: list[Pod], every: list[Pod]) -> Json:
@@ -32,6 +30,7 @@ def reach(kind: str, resource: Json, every: list[Pod]) -> Json:
 
 
 async def await_stop(cluster: Cluster, stop: Json, seconds: float) -> Json:
+    """Waits until every Toolbox has the stop, or the time is up, and gives the last `tally`."""
     give_up = time.monotonic() + seconds
     while (reached := reach(POLICY.name, stop, await pods(cluster)))["lagging"] and time.monotonic() < give_up:
         await asyncio.sleep(0.1)

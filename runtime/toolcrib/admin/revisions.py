@@ -1,6 +1,7 @@
 """A Tool's revisions: what they were, how they differ, and the spec that promotes or restores one."""
 
 import difflib
+import re
 from typing import NamedTuple
 
 from toolcrib.clients.kubernetes.cluster import Cluster
@@ -20,16 +21,8 @@ _MANAGERS = {
     "kustomize.toolkit.fluxcd.io/": "Flux",
     "helm.toolkit.fluxcd.io/": "Flux",
 }
-_NOT_WRITTEN = (*_MANAGERS, "kubectl.kubernetes.io/", "meta.helm.sh/")
-_TRACKING = (
-    "tracking-id",
-    "instance",
-    "name",
-    "namespace",
-    "last-applied-configuration",
-    "release-name",
-    "release-namespace",
-)
+_TRACKING_PREFIXES = (*_MANAGERS, "kubectl.kubernetes.io/", "meta.helm.sh/")
+_TRACKING_NAME = re.compile(r"tracking-id|instance|last-applied-configuration|(release-)?(name|namespace)")
 
 
 class HistoryEntry(NamedTuple):
@@ -51,16 +44,13 @@ async def revisions(cluster: Cluster, tool: Json) -> list[HistoryEntry]:
     for entry in status.get("history", ()):
         revision = entry["revision"]
         if kept := await cluster.get(REVISION, history.revision_name(tool, revision)):
-            created, content = kept["metadata"]["creationTimestamp"], history.content_of(kept)
-            found.append(
-                HistoryEntry(
-                    revision, roles.get(revision, ""), "wasStable" in entry, created, content, history.revision_of(kept)
-                )
-            )
+            about = revision, roles.get(revision, ""), "wasStable" in entry, kept["metadata"]["creationTimestamp"]
+            found.append(HistoryEntry(*about, history.content_of(kept), history.revision_of(kept)))
     return found
 
 
 def pick(known: list[HistoryEntry], prefix: str) -> HistoryEntry:
+    """The revision whose hash starts with `prefix`, or else whose version it is."""
     matches = [each for each in known if each.revision.startswith(prefix)]
     matches = matches or [each for each in known if each.content.get("version") == prefix]
     if len(matches) != 1:
@@ -70,7 +60,7 @@ def pick(known: list[HistoryEntry], prefix: str) -> HistoryEntry:
 
 
 def fallback(known: list[HistoryEntry], tool: Json) -> HistoryEntry:
-    """The stable revision, if the spec has moved on from it. Otherwise the one that was stable before."""
+    """What `rollback` restores: the stable revision if the spec differs from it, or else the stable one before it."""
     status = tool["status"]
     if status["observedGeneration"] != tool["metadata"]["generation"]:
         raise ToolcribError("the operator has not yet seen this spec, so name the revision")
@@ -90,29 +80,20 @@ def restored(tool: Json, target: HistoryEntry, known: list[HistoryEntry]) -> Jso
     """The Tool with the target's content, for everyone at once, and with no restriction lifted that either had."""
     spec = {key: value for key, value in tool["spec"].items() if key not in history.written(tool)} | target.content
     stable = next((each.served.restrictions for each in known if each.role == "stable"), restrictions_of(tool))
-    all_restrictions = restrictions_of(tool), stable, target.served.restrictions
-    asks = [restrictions.approval for restrictions in all_restrictions if restrictions.approval]
+    every = restrictions_of(tool), stable, target.served.restrictions
+    approvals = [each.approval for each in every if each.approval]
+    sensitive = {name for each in every for name in each.sensitive}
     health = target.served.restrictions.health_check
-    terms = {
-        "approval": ApprovalSettings.strictest(asks).wire() if asks else None,
-        "requiredPermissions": sorted(
-            {name for restrictions in all_restrictions for name in restrictions.required_permissions}
-        )
-        or None,
-        "requiredPolicies": sorted(
-            {name for restrictions in all_restrictions for name in restrictions.required_policies}
-        )
-        or None,
-        "sensitive": sorted(
-            {name for restrictions in all_restrictions for name in restrictions.sensitive}
-            & target.served.argument_names
-        )
-        or None,
+    restrictions = {
+        "approval": ApprovalSettings.strictest(approvals).wire() if approvals else None,
+        "requiredPermissions": sorted({name for each in every for name in each.required_permissions}) or None,
+        "requiredPolicies": sorted({name for each in every for name in each.required_policies}) or None,
+        "sensitive": sorted(sensitive & target.served.argument_names) or None,
         "healthCheck": health and health.wire(),
         "group": stable.group or spec.get("group"),
         "enabled": spec.get("enabled") if stable.enabled else False,
     }
-    spec = {key: value for key, value in (spec | terms).items() if value is not None}
+    spec = {key: value for key, value in (spec | restrictions).items() if value is not None}
     spec = _for_everyone(spec) if "rollout" in spec and target.role != "stable" else spec
     changed = tool | {"metadata": tool["metadata"] | {"labels": labels_of(tool) | stable.labels}, "spec": spec}
     if problem := compile_tool(changed, endpoint=target.served.endpoint).problem:
@@ -134,11 +115,12 @@ def _for_everyone(spec: Json) -> Json:
 
 
 def _tracks(key: str) -> bool:
-    return key.startswith(_NOT_WRITTEN) and key.rpartition("/")[2] in _TRACKING
+    """Whether a label or annotation is one that a deployment tool adds for itself, and that nobody keeps in Git."""
+    return key.startswith(_TRACKING_PREFIXES) and bool(_TRACKING_NAME.fullmatch(key.rpartition("/")[2]))
 
 
 def manager(tool: Json) -> str | None:
-    """What would undo a change to the Tool."""
+    """The GitOps tool whose next sync would undo a change to the Tool. It raises if a ToolServer owns the Tool."""
     if server := labels_of(tool).get(SERVER_LABEL):
         raise ToolcribError(f'the ToolServer "{server}" owns this Tool: change that, or use `toolcrib disable`')
     keys = filter(_tracks, (*labels_of(tool), *tool["metadata"].get("annotations", ())))
@@ -146,6 +128,7 @@ def manager(tool: Json) -> str | None:
 
 
 def manifest(tool: Json) -> Json:
+    """The Tool as it would be kept in Git."""
     metadata = {"name": tool["metadata"]["name"], "namespace": tool["metadata"]["namespace"]}
     for field in ("labels", "annotations"):
         if kept := {key: value for key, value in tool["metadata"].get(field, {}).items() if not _tracks(key)}:
@@ -154,13 +137,16 @@ def manifest(tool: Json) -> Json:
 
 
 async def write(cluster: Cluster, tool: Json, changed: Json) -> None:
-    """A change of status meanwhile is no obstacle. A change of spec is."""
+    """Replaces the Tool's spec and labels.
+
+    The operator often writes the status in between, so a conflict is tried again. If the spec has changed too, it gives
+    up, since writing would silently undo someone else's edit.
+    """
     now: Json | None = tool
     while now and now["spec"] == tool["spec"]:
         with ClusterError.ignoring(409):
-            await cluster.replace(
-                TOOL, TOOL.new(now["metadata"] | {"labels": labels_of(changed)}, spec=changed["spec"])
-            )
+            metadata = now["metadata"] | {"labels": labels_of(changed)}
+            await cluster.replace(TOOL, TOOL.new(metadata, spec=changed["spec"]))
             return
         now = await cluster.get(TOOL, tool["metadata"]["name"])
     raise ToolcribError("the Tool has just been changed by someone else. Look again")

@@ -22,9 +22,8 @@ def held(server: Json, names: Sequence[str] = ()) -> list[Json]:
 
 
 def review(changes: list[Json]) -> str:
-    return (
-        "\n\n".join(f"{item['change']}: {item['name']}\n{item['diff']}" for item in changes) or "Nothing is held back."
-    )
+    diffs = [f"{item['change']}: {item['name']}\n{item['diff']}" for item in changes]
+    return "\n\n".join(diffs) or "Nothing is held back."
 
 
 def acceptance(server: Json, changes: list[Json]) -> Json:

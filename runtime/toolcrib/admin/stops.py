@@ -23,6 +23,8 @@ log = logging.getLogger("toolcrib")
 
 
 class Target(NamedTuple):
+    """What a stop is for. As text, such as `group/money`, it is the annotation that `enable` finds the stop by."""
+
     kind: Literal["tool", "group", "all"]
     name: str = ""
 
@@ -30,16 +32,12 @@ class Target(NamedTuple):
         return f"{self.kind}/{self.name}".removesuffix("/")
 
 
-async def stops(cluster: Cluster) -> list[Json]:
-    return (await cluster.list(POLICY, cluster.namespace, labelSelector=STOP_LABEL))[0]
-
-
 def _target_of(policy: Json) -> str | None:
     return policy["metadata"].get("annotations", {}).get(STOP_TARGET) if STOP_LABEL in labels_of(policy) else None
 
 
 async def _selector(cluster: Cluster, target: Target) -> tuple[Target, Json]:
-    """A stop that would select nothing is refused: a slip of the hand must not look like safety."""
+    """A stop that would select nothing is refused: otherwise a typing mistake would look like a working stop."""
     if target.kind == "tool":
         tool = await find_tool(cluster, target.name)
         return Target("tool", tool["metadata"]["name"]), {"tools": {"names": names_of(tool)}}
@@ -49,9 +47,8 @@ async def _selector(cluster: Cluster, target: Target) -> tuple[Target, Json]:
         return target, {}
     groups = {tool["spec"].get("group") for tool in (await cluster.list(TOOL, cluster.namespace))[0]} - {None}
     if target.name not in groups:
-        raise ToolcribError(
-            f'no Tool is in the group "{target.name}". The groups: {", ".join(sorted(groups)) or "none"}'
-        )
+        known = ", ".join(sorted(groups)) or "none"
+        raise ToolcribError(f'no Tool is in the group "{target.name}". The groups: {known}')
     return target, {"tools": {"groups": [target.name]}}
 
 
@@ -60,14 +57,14 @@ async def disable(cluster: Cluster, target: Target, reason: str = "") -> Json:
     target, selector = await _selector(cluster, target)
     message = jsontext.clip(f"Emergency stop: {reason}" if reason else "Emergency stop", 1024)
     spec = selector | {"rules": [{"action": "Deny", "message": message}]}
-    notes = {STOP_TARGET: str(target), BY: await cluster.username(), REASON: reason}
+    annotations = {STOP_TARGET: str(target), BY: await cluster.username(), REASON: reason}
     subject = re.sub(r"[^a-z0-9]+", "-", str(target).removeprefix("tool/").lower())
     name = f"stop-{subject[:200]}".rstrip("-")
     old = await cluster.get(POLICY, name)
-    if old and _target_of(old) != str(target):
+    if old and _target_of(old) != str(target):  # Replacing a policy that only shares the name would lift it.
         name += f"-{jsontext.digest(str(target), 6)}"
         old = await cluster.get(POLICY, name)
-    metadata = {"name": name, "labels": {STOP_LABEL: "true"}, "annotations": notes}
+    metadata = {"name": name, "labels": {STOP_LABEL: "true"}, "annotations": annotations}
     if old:
         stop = await cluster.replace(POLICY, POLICY.new(old["metadata"] | metadata, spec=spec))
     else:
@@ -102,7 +99,7 @@ async def _cancel(cluster: Cluster, approval: Json | None, message: str) -> None
 
 async def enable(cluster: Cluster, target: Target) -> tuple[list[str], list[str]]:
     """Deletes the target's stop. Gives the names of what it deleted, and whatever still keeps the target off."""
-    every = await stops(cluster)
+    every, _ = await cluster.list(POLICY, cluster.namespace, labelSelector=STOP_LABEL)
     tool = None
     if target.kind == "tool":
         try:

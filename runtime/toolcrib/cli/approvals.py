@@ -16,8 +16,9 @@ from typer import Argument, BadParameter, Option
 
 from toolcrib.cli import output
 from toolcrib.cli.options import ClusterOptions, Output
-from toolcrib.core import clock
+from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
 
 Name = Annotated[str, Argument(help="The approval, as `approvals` or kubectl names it.")]
@@ -26,17 +27,16 @@ COLUMNS = ("name", "tool", "agent", "user", "phase", "approvals", "left", "argum
 T = TypeVar("T")
 
 
-def _time_left(call: dict[str, Any]) -> str | None:
+def _time_left(call: Json) -> str | None:
     minutes, seconds = divmod(max(0, int(clock.seconds_until(call["expiresAt"]))), 60)
     return (f"{minutes}m{seconds:02}s" if minutes < 120 else f"{minutes // 60}h") if call["open"] else None
 
 
-def _row(call: dict[str, Any]) -> dict[str, Any]:
-    preview = call["preview"] if len(call["preview"]) <= 60 else call["preview"][:59] + "…"
-    return {**call, **call["caller"], "left": _time_left(call), "arguments": preview}
+def _row(call: Json) -> Json:
+    return {**call, **call["caller"], "left": _time_left(call), "arguments": jsontext.clip(call["preview"], 60)}
 
 
-def _show(call: dict[str, Any]) -> None:
+def _show(call: Json) -> None:
     caller = ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in call["caller"].items())
     facts = [
         ("Approval", call["name"]),
@@ -73,28 +73,25 @@ async def approvals(
 ) -> None:
     """List the calls that wait for a decision, oldest first."""
     from toolcrib.approvals import review
-    from toolcrib.resources import yamltext
 
     async with connection.cluster() as cluster:
         one = await review.find(cluster, name) if name else None
         if watch:
-            header, only = True, one["metadata"]["name"] if one else None
-            async for batch in review.watch(cluster, only, everything=everything):
+            header = True
+            async for batch in review.watch(cluster, one["metadata"]["name"] if one else None, everything=everything):
                 if form == "table":
                     output.table([_row(review.summary(each)) for each in batch], COLUMNS, header=header)
                     header = False
                 else:
-                    for each in batch:
-                        text = json.dumps(each) if form == "json" else "---\n" + yamltext.dump([each]).rstrip("\n")
-                        print(text, flush=True)
+                    output.stream(batch, form)
+        elif form != "table":
+            output.data(one or await review.listed(cluster, everything=everything), form)
         elif one:
-            _show(review.details(one)) if form == "table" else output.data(one, form)
-        elif (found := await review.listed(cluster, everything=everything)) and form == "table":
+            _show(review.details(one))
+        elif found := await review.listed(cluster, everything=everything):
             output.table([_row(review.summary(each)) for each in found], COLUMNS)
-        elif form == "table":
-            output.say(f"No {'' if everything else 'open '}approvals in {cluster.namespace}.")
         else:
-            output.data(found, form)
+            output.say(f"No {'' if everything else 'open '}approvals in {cluster.namespace}.")
 
 
 def _edited(text: str, check: Callable[[str], T]) -> T:
@@ -161,5 +158,5 @@ async def deny(name: Name, reason: Reason = "", *, connection: ClusterOptions) -
         _report(await review.decide(cluster, name, None, "Deny", reason))
 
 
-def _report(approval: dict[str, Any]) -> None:
+def _report(approval: Json) -> None:
     print(printable(f"{approval['metadata']['name']}: {approval['status']['phase']}. {approval['status']['message']}"))

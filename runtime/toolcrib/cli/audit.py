@@ -11,12 +11,12 @@ from toolcrib.core.masking import printable
 from toolcrib.core.result import Status
 
 if TYPE_CHECKING:
-    from toolcrib.admin.audit import Entry
+    from toolcrib.admin.audit import AuditEntry
 
 COLUMNS = ("time", "tool", "status", "reason", "took", "agent", "user", "tenant", "rule", "approvers")
 
 
-def _print(entries: "list[Entry]", form: str, *, header: bool) -> None:
+def _print(entries: "list[AuditEntry]", form: str, *, header: bool) -> None:
     if form == "json":
         for entry in entries:
             print(printable(entry.text), flush=True)  # Its escapes are JSON's own.

@@ -60,7 +60,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    """Holds the options that come before a command."""
 
 
 for command in COMMANDS:

@@ -25,9 +25,16 @@ def table(rows: Iterable[dict[str, Any]], columns: Sequence[str], *, header: boo
 
 
 def data(value: Any, form: str) -> None:
-    if form == "yaml":
-        from toolcrib.resources import yamltext
+    print(_yaml(value) if form == "yaml" else json.dumps(value, indent=2), flush=True)
 
-        print(yamltext.dump([value]), end="")
-    else:
-        print(json.dumps(value, indent=2), flush=True)
+
+def stream(values: Iterable[Any], form: str) -> None:
+    """For output that goes on: each value is one line of JSON, or one YAML document."""
+    for value in values:
+        print(f"---\n{_yaml(value)}" if form == "yaml" else json.dumps(value), flush=True)
+
+
+def _yaml(value: Any) -> str:
+    from toolcrib.resources import yamltext
+
+    return yamltext.dump([value]).removesuffix("\n")

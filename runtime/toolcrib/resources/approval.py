@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from toolcrib.resources.base import GROUP, Condition, Model, ObjectName, ObjectOrJson, Timestamp, guarded
+from toolcrib.resources.base import GROUP, Condition, Model, ObjectName, ObjectOrJson, Timestamp, with_rules
 
 Phase = Literal["Pending", "Approved", "Denied", "Expired", "Cancelled", "Running", "Succeeded", "Failed", "Unknown"]
 OPEN = ("Pending", "Approved")
@@ -13,6 +13,8 @@ CALLER_LABEL = f"{GROUP}/caller"
 
 
 class CallerRecord(Model):
+    """The attributes of a caller that an approval records."""
+
     agent: str | None = None
     """The agent that made the call."""
     user: str | None = None
@@ -24,6 +26,8 @@ class CallerRecord(Model):
 
 
 class ApproverDecision(Model):
+    """One person's answer."""
+
     verdict: Literal["Approve", "Deny"]
     """One Deny ends the call."""
     reason: str | None = Field(default=None, max_length=1024)
@@ -72,7 +76,7 @@ class ToolCallApprovalSpec(Model):
 class ToolCallApprovalStatus(Model):
     """Where the call stands. It grants nothing: the runtime counts `spec.decisions` itself."""
 
-    model_config = guarded(
+    model_config = with_rules(
         (
             "self.phase == oldSelf.phase || oldSelf.phase in ['Pending', 'Approved'] || "
             "(oldSelf.phase in ['Running', 'Unknown'] && "

@@ -23,6 +23,11 @@ MAX_SPEC_BYTES = 200 * 1024
 
 
 class Model(BaseModel):
+    """A part of a resource. It is strict and immutable, and its fields are camelCase outside Python.
+
+    A field's docstring is its description in the CRD, and so is the docstring of a whole spec or status.
+    """
+
     model_config = ConfigDict(
         alias_generator=to_camel,
         extra="forbid",
@@ -59,11 +64,13 @@ def rules(*pairs: tuple[str, str]) -> Json:
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in pairs]}
 
 
-def guarded(*pairs: tuple[str, str]) -> ConfigDict:
+def with_rules(*pairs: tuple[str, str]) -> ConfigDict:
+    """The configuration that puts `rules` on a whole model."""
     return ConfigDict(json_schema_extra=rules(*pairs))
 
 
 def exactly_one(*fields: str) -> tuple[str, str]:
+    """A CEL rule and its message. `require_one` is the same check, for files that no API server has seen."""
     rule = " + ".join(f"(has(self.{field}) ? 1 : 0)" for field in fields)
     return f"{rule} == 1", f"set exactly one of {', '.join(fields)}"
 
@@ -124,9 +131,7 @@ Duration = Annotated[
     ),
 ]
 Quantity = Annotated[
-    str | int,
-    AfterValidator(_quantity),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}),
+    str | int, AfterValidator(_quantity), WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY})
 ]
 ObjectOrJson = Annotated[Json | str, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 Word = Annotated[str, Field(min_length=1, max_length=253)]
@@ -138,6 +143,8 @@ Timestamp = Annotated[str, WithJsonSchema({"type": "string", "format": "date-tim
 
 
 class Condition(Model):
+    """A Kubernetes status condition."""
+
     type: str
     """What the condition is about."""
     status: Literal["True", "False", "Unknown"]
@@ -152,13 +159,17 @@ class Condition(Model):
     """The generation that the condition describes."""
 
 
-class Status(Model):
+class ResourceStatus(Model):
+    """What the statuses of Tools, ToolPolicies and ToolServers share."""
+
     observed_generation: int = -1
     """The generation that the operator last looked at."""
     conditions: list[Condition] = Field(default=[])
     """Ready, and Stalled while the spec needs a person's fix."""
 
 
-class Published(Status):
+class PublishedStatus(ResourceStatus):
+    """The status of a resource that the operator compiles into the state that Toolboxes read."""
+
     state_version: str | None = None
     """A Toolbox that has followed the state up to this resource version has this spec."""

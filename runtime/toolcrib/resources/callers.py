@@ -9,6 +9,8 @@ from toolcrib.resources.base import Model, Words
 
 
 class Selector(Model):
+    """A set of conditions, which must all hold. It needs at least one."""
+
     model_config = {"json_schema_extra": {"minProperties": 1}}  # noqa: RUF012
 
     @model_validator(mode="after")
@@ -19,6 +21,8 @@ class Selector(Model):
 
 
 class CallerSelector(Selector):
+    """Selects callers by their attributes."""
+
     agents: Words | None = None
     """Agent names."""
     users: Words | None = None
@@ -30,11 +34,7 @@ class CallerSelector(Selector):
 
     def selects(self, caller: Caller, *, if_lacking: bool) -> bool:
         """`if_lacking` is the answer for a field that the caller has no value for."""
-        for wanted, value in (
-            (self.agents, caller.agent),
-            (self.users, caller.user),
-            (self.tenants, caller.tenant),
-        ):
+        for wanted, value in (self.agents, caller.agent), (self.users, caller.user), (self.tenants, caller.tenant):
             if wanted and not (value in wanted if value else if_lacking):
                 return False
         if self.groups and not caller.groups:

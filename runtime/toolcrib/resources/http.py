@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from toolcrib.resources.base import Model, ObjectName, Url, Word, exactly_one, guarded, require_one
+from toolcrib.resources.base import Model, ObjectName, Url, Word, exactly_one, require_one, with_rules
 
 _HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_|~-]+$"
 HeaderName = Annotated[str, Field(pattern=_HEADER_NAME, max_length=128)]
@@ -24,6 +24,8 @@ def is_reserved(header: str) -> bool:
 
 
 class KeyRef(Model):
+    """One key of a Secret or a ConfigMap."""
+
     name: ObjectName
     """The object's name, in the same namespace."""
     key: Word
@@ -31,12 +33,16 @@ class KeyRef(Model):
 
 
 class ValueSource(Model):
+    """Where a value comes from, when it is not written in the spec."""
+
     secret_key_ref: KeyRef
     """A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to it applies to the next call."""
 
 
 class Header(Model):
-    model_config = guarded(exactly_one("value", "valueFrom"))
+    """A request header, with a fixed value or one from a Secret."""
+
+    model_config = with_rules(exactly_one("value", "valueFrom"))
 
     name: HeaderName
     """The header's name."""
@@ -61,6 +67,8 @@ def secret_names(headers: list[Header]) -> set[str]:
 
 
 class Endpoint(Model):
+    """An MCP server, and the headers that it is sent."""
+
     url: Url
     """The server's address."""
     headers: Headers = Field(default=[])
@@ -68,6 +76,8 @@ class Endpoint(Model):
 
 
 class Placement(Model):
+    """Where one argument goes in the request, and how it is written there."""
+
     argument: Word
     """The argument's name."""
     where: Literal["path", "query", "header", "cookie", "body"] = Field(alias="in")
@@ -90,6 +100,8 @@ class Placement(Model):
 
 
 class FormField(Model):
+    """How one field of a URL-encoded form is written."""
+
     name: Word
     """The field's name."""
     style: Literal["form", "spaceDelimited", "pipeDelimited", "deepObject", "json"] = "form"
@@ -99,6 +111,8 @@ class FormField(Model):
 
 
 class Http(Model):
+    """The request that an `http` Tool sends."""
+
     method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
     """The request method."""
     url: Url

@@ -7,6 +7,8 @@ from toolcrib.resources.base import API_VERSION
 
 
 class Kind(NamedTuple):
+    """A kind of Kubernetes object, and where the API serves it."""
+
     api_version: str
     name: str
     plural: str
@@ -20,13 +22,9 @@ class Kind(NamedTuple):
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
     def reference(self, resource: Json) -> Json:
-        metadata = resource["metadata"]
-        return {
-            "apiVersion": self.api_version,
-            "kind": self.name,
-            "name": metadata["name"],
-            "uid": metadata["uid"],
-        }
+        """Names one object, as an owner reference does."""
+        name, uid = resource["metadata"]["name"], resource["metadata"]["uid"]
+        return {"apiVersion": self.api_version, "kind": self.name, "name": name, "uid": uid}
 
 
 TOOL = Kind(API_VERSION, "Tool", "tools")

@@ -23,6 +23,8 @@ SCHEMA_FIELDS = ("parameters", "returns")
 
 @dataclass(frozen=True)
 class Problem:
+    """An error or a warning about one line of a file."""
+
     file: str
     line: int
     message: str
@@ -34,6 +36,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A resource as it was read from a file, with the YAML node that knows its lines."""
+
     resource: Json
     file: Path
     node: yaml.Node

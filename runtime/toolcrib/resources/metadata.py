@@ -42,7 +42,13 @@ _Time = Annotated[
 _Filled = Annotated[str, Field(min_length=1)]
 
 
+def is_label_key(key: str) -> bool:
+    return bool(re.fullmatch(_KEY, key, re.ASCII))
+
+
 class _Owner(Model):
+    """An entry of `ownerReferences`."""
+
     api_version: _Filled
     kind: _Filled
     name: _Filled
@@ -52,6 +58,8 @@ class _Owner(Model):
 
 
 class Metadata(Model):
+    """The `metadata` of a resource in a file."""
+
     name: _Name
     namespace: _Namespace = ""
     labels: dict[_Key, _Label] = Field(default={})

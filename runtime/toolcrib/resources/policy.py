@@ -9,12 +9,14 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from toolcrib.core.caller import Caller, in_share
-from toolcrib.resources.base import Duration, Model, Published, Url, Words, guarded
+from toolcrib.resources.base import Duration, Model, PublishedStatus, Url, Words, with_rules
 from toolcrib.resources.callers import CallerSelector, Selector
 from toolcrib.resources.tool import ApprovalSettings
 
 
 class ToolSelector(Selector):
+    """Selects tools by name, group and labels."""
+
     names: Words | None = None
     """Names that models call, with `*` and `?` as wildcards. Restrictions match a tool's other names too."""
     groups: Words | None = None
@@ -39,6 +41,8 @@ def wildcards(patterns: list[str]) -> re.Pattern[str]:
 
 
 class Exceptions(CallerSelector):
+    """The callers that a policy leaves out."""
+
     percent: int | None = Field(default=None, ge=0, le=100)
     """A share of users: the same ones in every process, who stay in it when it grows."""
 
@@ -48,6 +52,8 @@ class Exceptions(CallerSelector):
 
 
 class RateLimit(Model):
+    """How many calls a RateLimit rule allows, and whose calls are counted together."""
+
     calls: int = Field(ge=1, le=1_000_000)
     """How many calls may start in any period."""
     per: Duration
@@ -57,6 +63,8 @@ class RateLimit(Model):
 
 
 class Opa(Model):
+    """An OPA query that decides whether a rule applies."""
+
     url: Url
     """A boolean in OPA's Data API, such as `http://opa:8181/v1/data/tools/deny`. True means that the rule applies."""
     timeout: Duration = "2s"
@@ -70,7 +78,9 @@ _CONDITION = "give when or opa, not both"
 
 
 class Rule(Model):
-    model_config = guarded(
+    """One rule of a policy, as it was written."""
+
+    model_config = with_rules(
         ("!has(self.approval) || self.action == 'RequireApproval'", _APPROVAL),
         ("has(self.rateLimit) == (self.action == 'RateLimit')", _RATE_LIMIT),
         ("has(self.permissions) == (self.action == 'Grant')", _PERMISSIONS),
@@ -120,7 +130,7 @@ class ToolPolicySpec(Model):
     """The rules. Their order never matters."""
 
 
-class ToolPolicyStatus(Published):
+class ToolPolicyStatus(PublishedStatus):
     """What the operator made of the spec."""
 
     selected_tools: int | None = None

@@ -4,11 +4,20 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.base import GROUP, Duration, Model, Status, Url, Words, exactly_one, guarded, require_one
+from toolcrib.resources.base import (
+    GROUP,
+    Duration,
+    Model,
+    ResourceStatus,
+    Url,
+    Words,
+    exactly_one,
+    require_one,
+    with_rules,
+)
 from toolcrib.resources.http import Endpoint, Headers, KeyRef
-from toolcrib.resources.metadata import Metadata
+from toolcrib.resources.metadata import is_label_key
 from toolcrib.resources.tool import Limits, SharedRestrictions
 
 SERVER_LABEL = f"{GROUP}/server"
@@ -20,7 +29,9 @@ _BASE_URL = "headers need a baseUrl, so that the document cannot say where they 
 
 
 class OpenApi(Model):
-    model_config = guarded(
+    """Where an OpenAPI document is, and how to reach the API that it describes."""
+
+    model_config = with_rules(
         exactly_one("url", "configMapKeyRef"), ("!has(self.headers) || has(self.baseUrl)", _BASE_URL)
     )
 
@@ -34,7 +45,7 @@ class OpenApi(Model):
     """Headers for each call, and for fetching a document from the same origin."""
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _one_document(self) -> Self:
         require_one(self, "url", "config_map_key_ref")
         if self.headers and not self.base_url:
             raise ValueError(_BASE_URL)
@@ -42,6 +53,8 @@ class OpenApi(Model):
 
 
 class Template(SharedRestrictions):
+    """The labels, limits and restrictions of each of a ToolServer's Tools."""
+
     labels: dict[str, _Label] = Field(default={})
     """Labels that policies can select."""
     limits: Limits = Limits()
@@ -49,25 +62,17 @@ class Template(SharedRestrictions):
 
     @field_validator("labels")
     @classmethod
-    def _keys(cls, labels: dict[str, str]) -> dict[str, str]:
+    def _label_keys(cls, labels: dict[str, str]) -> dict[str, str]:
         for key in labels:
             if not is_label_key(key):
                 raise ValueError(f'"{key}" is not a label key, such as "team" or "example.com/team"')
         return labels
 
 
-def is_label_key(key: str) -> bool:
-    try:
-        Metadata.read({"name": "any", "labels": {key: ""}})
-    except SpecError:
-        return False
-    return True
-
-
 class ToolServerSpec(Model):
     """An upstream whose tools the operator keeps as Tools."""
 
-    model_config = guarded(
+    model_config = with_rules(
         exactly_one("mcp", "openapi"),
         ("has(self.mcp) || !self.?template.?healthCheck.hasValue() || has(self.template.healthCheck.url)", _HEALTH),
     )
@@ -97,7 +102,9 @@ class ToolServerSpec(Model):
         return self
 
 
-class Held(Model):
+class HeldDefinition(Model):
+    """A new or changed definition at the upstream, which is not served until someone accepts it."""
+
     name: str
     """The upstream's name for it."""
     change: Literal["Added", "Changed"]
@@ -108,21 +115,23 @@ class Held(Model):
     """From the definition last served to the upstream's."""
 
 
-class Skipped(Model):
+class SkippedDefinition(Model):
+    """Something that the upstream offers and that cannot be a Tool."""
+
     name: str
     """The upstream's name for it."""
     reason: str
     """Why it cannot be a Tool."""
 
 
-class ToolServerStatus(Status):
+class ToolServerStatus(ResourceStatus):
     """What the operator found at the upstream."""
 
     tools: int | None = None
     """How many Tools it keeps that are not held back."""
-    held: list[Held] = Field(default=[])
+    held: list[HeldDefinition] = Field(default=[])
     """What waits to be accepted: as much of it as fits in 400 KiB."""
-    skipped: list[Skipped] = Field(default=[])
+    skipped: list[SkippedDefinition] = Field(default=[])
     """What is selected but not supported: the first 500."""
     pinned: bool = False
     """Whether the upstream has been read once, even if it had nothing."""

@@ -13,30 +13,28 @@ from toolcrib.resources.base import (
     Model,
     ObjectName,
     ObjectOrJson,
-    Published,
+    PublishedStatus,
     Quantity,
     Url,
     Word,
     exactly_one,
-    guarded,
     require_one,
     seconds,
+    with_rules,
 )
 from toolcrib.resources.callers import CallerSelector
 from toolcrib.resources.http import Http, secret_names
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./:-]+$", max_length=253)]
 _HOST_PORT = r"^((\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
+_ALONE = "a caller confirms alone: leave count out"
 IMPLEMENTATIONS = ("builtin", "http", "mcp", "python")
 
 
 class ApprovalSettings(Model):
-    model_config = guarded(
-        (
-            "!has(self.by) || self.by != 'Caller' || !has(self.count) || self.count == 1",
-            "a caller confirms alone: leave count out",
-        )
-    )
+    """Who must approve a call, and how soon."""
+
+    model_config = with_rules(("!has(self.by) || self.by != 'Caller' || !has(self.count) || self.count == 1", _ALONE))
 
     by: Literal["Approver", "Caller"] = "Approver"
     """Approver: people with the RBAC verb `approve` on the Tool. Caller: the user in the chat."""
@@ -48,7 +46,7 @@ class ApprovalSettings(Model):
     @model_validator(mode="after")
     def _caller_is_alone(self) -> Self:
         if self.by == "Caller" and self.count != 1:
-            raise ValueError("a caller confirms alone: leave count out")
+            raise ValueError(_ALONE)
         return self
 
     @staticmethod
@@ -59,6 +57,8 @@ class ApprovalSettings(Model):
 
 
 class Limits(Model):
+    """Bounds on the time, the concurrency and the size of calls."""
+
     timeout: Duration = "30s"
     """How long a call may run, and how long it may wait in the queue before that."""
     concurrency: int = Field(default=10, ge=1, le=10_000)
@@ -74,6 +74,8 @@ class Limits(Model):
 
 
 class Python(Model):
+    """Inline source, and what it may reach from the sandbox."""
+
     source: str = Field(min_length=1)
     """A module that defines `execute`. It runs only in the sandbox."""
     egress: list[Annotated[str, Field(pattern=_HOST_PORT, max_length=300)]] = Field(default=[], max_length=100)
@@ -83,11 +85,15 @@ class Python(Model):
 
 
 class Builtin(Model):
+    """A function that the agent registered."""
+
     function: Word | None = None
     """The name that the agent registered. Default: the tool's name."""
 
 
 class Mcp(Model):
+    """A tool of an MCP server."""
+
     server: ObjectName
     """A ToolServer with `spec.mcp`."""
     tool: Word
@@ -95,6 +101,8 @@ class Mcp(Model):
 
 
 class HealthCheck(Model):
+    """How a Toolbox checks that it can reach a tool."""
+
     url: Url | None = None
     """Healthy if a GET is answered below 400. Default: the MCP server's list, or the tool's `health` function."""
     interval: Duration = "30s"
@@ -125,6 +133,8 @@ class SharedRestrictions(Model):
 
 
 class NamedRestrictions(SharedRestrictions):
+    """The restrictions in a Tool's spec. Unlike a ToolServer's template, they may include a name."""
+
     name: ToolName | None = None
     """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
 
@@ -176,6 +186,8 @@ class Definition(Model):
 
 
 class Rollout(Model):
+    """Who gets a changed Tool first, and when that canary is rolled back."""
+
     percent: int = Field(ge=0, le=100)
     """The share that gets a changed Tool, while the others keep the stable revision. 100 makes it the stable one."""
     by: Literal["user", "session"] = "user"
@@ -195,7 +207,7 @@ class Rollout(Model):
 class ToolSpec(Definition, NamedRestrictions):
     """A tool that agents may call."""
 
-    model_config = guarded(exactly_one(*IMPLEMENTATIONS))
+    model_config = with_rules(exactly_one(*IMPLEMENTATIONS))
 
     version: Word | None = None
     """A label for people."""
@@ -204,6 +216,8 @@ class ToolSpec(Definition, NamedRestrictions):
 
 
 class CanaryStatus(Model):
+    """A rollout that is under way."""
+
     revision: str
     """The revision that is being tried."""
     percent: int
@@ -211,6 +225,8 @@ class CanaryStatus(Model):
 
 
 class RolledBack(Model):
+    """A canary that failed too often."""
+
     revision: str
     """The revision that is not served while the spec still describes it."""
     message: str
@@ -218,13 +234,15 @@ class RolledBack(Model):
 
 
 class KeptRevision(Model):
+    """An entry in a Tool's history."""
+
     revision: str
     """Its hash."""
     was_stable: bool = False
     """Whether everyone has had it."""
 
 
-class ToolStatus(Published):
+class ToolStatus(PublishedStatus):
     """What the operator made of the spec."""
 
     name: str | None = None

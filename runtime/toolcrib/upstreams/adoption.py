@@ -13,8 +13,9 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
 from toolcrib.resources.base import GROUP
 from toolcrib.resources.kinds import SERVER, TOOL
+from toolcrib.resources.metadata import is_label_key
 from toolcrib.resources.policy import wildcards
-from toolcrib.resources.server import SERVER_INVALID_LABEL, SERVER_LABEL, Offer, ToolServerSpec, is_label_key
+from toolcrib.resources.server import SERVER_INVALID_LABEL, SERVER_LABEL, Offer, ToolServerSpec
 from toolcrib.resources.tool import default_name
 from toolcrib.schemas import check
 from toolcrib.schemas.patterns import with_patterns_described
@@ -32,7 +33,7 @@ class Plan:
     """The Tools that a ToolServer should have, and what its status should say of the rest."""
 
     tools: dict[str, Json] = field(default_factory=dict)
-    """By the upstream's names, as are the rest."""
+    """The keys here, and in `held`, `skipped` and `pins`, are the upstream's names."""
     held: dict[str, Json] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     pins: dict[str, str] = field(default_factory=dict)
@@ -40,6 +41,7 @@ class Plan:
     """The entries of the spec that match nothing at the upstream, each with its field."""
 
     def shown_held(self) -> Iterator[Json]:
+        """As many of the held definitions as fit in a status."""
         room = _DIFF_BYTES
         for held in self.held.values():
             if room > 0:
@@ -82,13 +84,14 @@ def resource_name(server: str, name: str) -> str:
 def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[str, Json]) -> Plan:
     """With no `offer`, the upstream has not been reached: its Tools keep their definitions, under the current spec."""
     included, excluded = wildcards(spec.include or ["*"]), wildcards(spec.exclude or [""])
-    notes = {name: tool["metadata"]["annotations"] for name, tool in owned.items()}
-    served = {name: note[DIGEST] for name, note in notes.items()}
+    annotations = {name: tool["metadata"]["annotations"] for name, tool in owned.items()}
+    served = {name: each[DIGEST] for name, each in annotations.items()}
     definitions = offer.definitions if offer else {name: _definition(tool) for name, tool in owned.items()}
     digests = {name: _digest(definition, spec) for name, definition in definitions.items()} if offer else served
     written_by_owner = spec.openapi and spec.openapi.config_map_key_ref
     status = server.get("status", {})
     first_seen = status.get("pins", {}) if status.get("pinned") else served or digests
+    # A document in a ConfigMap changes only when its owner edits it, so that edit needs no accepting.
     result = Plan(pins=digests if written_by_owner else first_seen)
     accepted = spec.accepted or result.pins
     owner, prefix = server["metadata"]["name"], _prefix(server, spec)
@@ -105,7 +108,7 @@ def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[st
     for name in selected:
         if offer and name in offer.skipped:
             result.skipped[name] = offer.skipped[name]
-        elif accepted.get(name) == digests[name] and (offer or HELD not in notes[name]):
+        elif accepted.get(name) == digests[name] and (offer or HELD not in annotations[name]):
             result.tools[name] = _tool(server, spec, name, definitions[name], {DIGEST: digests[name]})
         else:
             before = _definition(owned[name]) if name in owned else None
@@ -146,7 +149,7 @@ def _unmatched(spec: ToolServerSpec, known_as: dict[str, tuple[str, str, str]], 
             if not any(map(wildcards([entry]).match, names)):
                 yield f'{where} "{entry}"'
     for entry in spec.template.sensitive:
-        if not any(_holding(definition, {entry}) for definition in selected):
+        if not any(_arguments_holding(definition, {entry}) for definition in selected):
             yield f'template.sensitive "{entry}"'
 
 
@@ -178,25 +181,26 @@ def _definition(tool: Json) -> Json:
     return definition
 
 
-def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, notes: Json) -> Json:
+def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, annotations: Json) -> Json:
+    """The Tool for one definition, with the ToolServer's template applied."""
     owner = server["metadata"]["name"]
     template = spec.template.wire()
     labels = template.pop("labels", {}) | {SERVER_LABEL: owner}
-    if sensitive := _holding(definition, set(template.pop("sensitive", ()))):
+    if sensitive := _arguments_holding(definition, set(template.pop("sensitive", ()))):
         template["sensitive"] = sensitive
     content: Json = template | _as_spec(definition) | {"name": _prefix(server, spec) + name}
-    if HELD in notes:
+    if HELD in annotations:
         content["enabled"] = False
     if spec.openapi and spec.openapi.headers and "http" in content:
         if content["http"]["url"].startswith(f"{(spec.openapi.base_url or '').rstrip('/')}/"):
             content["http"] = content["http"] | {"headers": [header.wire() for header in spec.openapi.headers]}
         else:  # It dates from another baseUrl, for which these headers are not meant.
             content["enabled"] = False
-    metadata = {"name": resource_name(owner, name), "labels": labels, "annotations": notes | {NAME: name}}
+    metadata = {"name": resource_name(owner, name), "labels": labels, "annotations": annotations | {NAME: name}}
     return TOOL.new(metadata | {"ownerReferences": [SERVER.reference(server) | {"controller": True}]}, spec=content)
 
 
-def _holding(definition: Json, names: set[str]) -> list[str]:
+def _arguments_holding(definition: Json, names: set[str]) -> list[str]:
     """The arguments that have one of these names, are sent under one, or may hold a field of one, however spelled."""
     if not names:
         return []

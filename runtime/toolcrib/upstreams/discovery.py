@@ -29,10 +29,11 @@ class Discovery:
         self._mcp = McpClient(http_client)
 
     async def aclose(self) -> None:
-        """Ends the MCP sessions. It comes before the Outbound's own `close`."""
+        """Ends the MCP sessions. Call it before closing the HttpClient, which carries those last requests."""
         await self._mcp.close()
 
     async def read(self, name: str) -> dict[str, str]:
+        """The data of a Secret. This is what `header_values` calls."""
         try:
             return usable(name, await self._cluster.get(SECRET, name, self._namespace))
         except ClusterError as error:

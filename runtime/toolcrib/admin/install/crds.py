@@ -11,11 +11,20 @@ from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
 from toolcrib.schemas.walk import rewrite
 
+MODELS: dict[Kind, tuple[type[BaseModel], type[BaseModel]]] = {
+    TOOL: (ToolSpec, ToolStatus),
+    POLICY: (ToolPolicySpec, ToolPolicyStatus),
+    SERVER: (ToolServerSpec, ToolServerStatus),
+    APPROVAL: (ToolCallApprovalSpec, ToolCallApprovalStatus),
+}
+
 
 def structural(model: type[BaseModel]) -> Json:
     """The model's schema as Kubernetes wants it: no references, no nulls, and no defaults to cause drift."""
     root = model.model_json_schema()
     named = root.pop("$defs", {})
+    for nested in named.values():  # Users read the field's description. A nested model's docstring is for developers.
+        nested.pop("description", None)
 
     def flatten(schema: Json) -> Json:
         if options := schema.pop("anyOf", None):
@@ -48,20 +57,12 @@ _READY = [
 ]
 
 
-def _crd(
-    kind: Kind,
-    models: tuple[type[BaseModel], type[BaseModel]],
-    short_names: list[str],
-    columns: list[Json],
-    first_status: Json | None = None,
-) -> Json:
-    spec, status = map(structural, models)
+def schema_of(kind: Kind) -> Json:
+    """The schema that the API server holds a whole resource to."""
+    spec, status = map(structural, MODELS[kind])
     # With no status at all, kstatus (Flux, Helm) would read a new resource as healthy.
-    status["default"] = first_status or {"observedGeneration": -1}
-    status["properties"]["conditions"] |= {
-        "x-kubernetes-list-type": "map",
-        "x-kubernetes-list-map-keys": ["type"],
-    }
+    status["default"] = {"phase": "Pending"} if kind is APPROVAL else {"observedGeneration": -1}
+    status["properties"]["conditions"] |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     for field, value in status["default"].items():
         status["properties"][field]["default"] = value
     schema = {
@@ -74,20 +75,19 @@ def _crd(
         schema |= rules(("!has(oldSelf.status) || has(self.status)", "an approval is used once: status stays"))
     if kind is SERVER:
         schema |= rules(("size(self.metadata.name) <= 63", "the name becomes a label, so keep it to 63 characters"))
+    return schema
+
+
+def _crd(kind: Kind, columns: list[Json], *short_names: str) -> Json:
     version = {
         "name": VERSION,
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
         "additionalPrinterColumns": [*columns, _column("Age", ".metadata.creationTimestamp", "date")],
-        "schema": {"openAPIV3Schema": schema},
+        "schema": {"openAPIV3Schema": schema_of(kind)},
     }
-    names = {
-        "kind": kind.name,
-        "plural": kind.plural,
-        "singular": kind.name.lower(),
-        "categories": ["toolcrib"],
-    }
+    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower(), "categories": ["toolcrib"]}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -95,7 +95,7 @@ def _crd(
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": names | ({"shortNames": short_names} if short_names else {}),
+            "names": names | ({"shortNames": list(short_names)} if short_names else {}),
             "versions": [version],
         },
     }
@@ -131,14 +131,8 @@ def definitions() -> list[Json]:
         _column("Arguments", ".spec.arguments", wide=True),
     ]
     return [
-        _crd(TOOL, (ToolSpec, ToolStatus), [], tool_columns),
-        _crd(POLICY, (ToolPolicySpec, ToolPolicyStatus), ["tpol"], policy_columns),
-        _crd(SERVER, (ToolServerSpec, ToolServerStatus), [], [_column("Tools", ".status.tools", "integer"), *_READY]),
-        _crd(
-            APPROVAL,
-            (ToolCallApprovalSpec, ToolCallApprovalStatus),
-            ["tca"],
-            approval_columns,
-            {"phase": "Pending"},
-        ),
+        _crd(TOOL, tool_columns),
+        _crd(POLICY, policy_columns, "tpol"),
+        _crd(SERVER, [_column("Tools", ".status.tools", "integer"), *_READY]),
+        _crd(APPROVAL, approval_columns, "tca"),
     ]

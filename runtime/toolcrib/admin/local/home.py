@@ -24,6 +24,8 @@ _USERS = {
 
 
 class Home:
+    """The folder of one local system. It remembers ports and secrets from one start to the next."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self._file = self.path / "system.json"
@@ -73,9 +75,7 @@ class Home:
         self.write("data/tokens.csv", "".join(tokens))
         if not (self.path / "data/accounts.key").exists():
             key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
+                serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
             )
             self.write("data/accounts.key", key.decode())
         cluster = {"server": server, "certificate-authority": str(self.path / "data/certs/apiserver.crt")}

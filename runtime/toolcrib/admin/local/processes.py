@@ -26,6 +26,8 @@ def _die_with_parent() -> None:
 
 
 class Processes:
+    """Starts, watches and stops child processes by name. Each writes to its own log file."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._commands: dict[str, tuple[list[str], dict[str, str]]] = {}

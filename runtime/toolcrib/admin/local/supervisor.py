@@ -70,14 +70,7 @@ Agents connect with {folder / "agent.kubeconfig"}.
 def detach(folder: Path, paths: list[Path]) -> None:
     """Starts the supervisor in the background, and relays what it says until it is ready."""
     Home(folder).prepare()
-    command = [
-        sys.executable,
-        "-m",
-        "toolcrib",
-        "up",
-        f"--dir={folder}",
-        *(f"--filename={path}" for path in paths),
-    ]
+    command = [sys.executable, "-m", "toolcrib", "up", f"--dir={folder}", *(f"--filename={path}" for path in paths)]
     file = folder / "logs/up.log"
     with open(file, "ab") as sink, open(file, errors="replace") as log:
         log.seek(0, os.SEEK_END)

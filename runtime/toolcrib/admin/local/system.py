@@ -34,6 +34,8 @@ _CLIENT = "local-client"
 
 
 class LocalSystem:
+    """A Kubernetes control plane, Redis and the operator, as child processes. Start one with `running`."""
+
     def __init__(self, home: Home, programs: Path) -> None:
         self.home, self._programs = home, programs
         self.kubeconfig = home.path / "kubeconfig"
@@ -117,30 +119,30 @@ class LocalSystem:
     async def _start_services(self, cluster: Cluster) -> None:
         home = self.home
         await self.processes.until("the admission policies", lambda: _guarded(cluster))
-        toolcrib = (sys.executable, "-m", "toolcrib")
-        shared = {REDIS_URL: self.redis_url}
-        kubeconfig = f"--kubeconfig={home.path / 'operator.kubeconfig'}"
-        listen = f"--listen=127.0.0.1:{home.port('operator')}"
-        self.processes.start("operator", *toolcrib, "operator", kubeconfig, listen, "--identity=local", **shared)
+        self._start_toolcrib("operator", "operator", "--identity=local")
+        variables = {REDIS_URL: self.redis_url, "KUBECONFIG": str(self.kubeconfig)}
         folders = shlex.quote(f"{home.path / 'bin'}:{Path(sys.executable).parent}")
-        exports = (f"export {k}={shlex.quote(v)}\n" for k, v in (shared | {"KUBECONFIG": str(self.kubeconfig)}).items())
+        exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         home.write("env", f'{"".join(exports)}export PATH={folders}:"$PATH"\n')
 
     async def start_gateway(self) -> Json:
         """Gives its `url`, and the `token` of a service account that may call it."""
-        address, kubeconfig = f"127.0.0.1:{self.home.port('gateway')}", self.home.path / "gateway.kubeconfig"
-        options = f"--kubeconfig={kubeconfig}", f"--listen={address}"
-        self.processes.start(
-            "gateway", sys.executable, "-m", "toolcrib", "serve", *options, **{REDIS_URL: self.redis_url}
-        )
+        url = self._start_toolcrib("gateway", "serve")
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": _CLIENT}}
         role = binding("toolcrib-caller", f"system:serviceaccount:default:{_CLIENT}", "default")
         await self.kubectl("apply", "--server-side", "-f", "-", stdin=yamltext.dump([account, role]))
         token = await self.kubectl("create", "token", _CLIENT, "--audience=toolcrib:default", "--duration=8760h")
-        access = {"url": f"http://{address}", "token": token.strip()}
+        access = {"url": url, "token": token.strip()}
         await self.processes.until("the gateway", lambda: _accepts(**access))
         self.home.write("gateway.json", json.dumps(access, indent=2))
         return access
+
+    def _start_toolcrib(self, name: str, *arguments: str) -> str:
+        """Runs a `toolcrib` command with the kubeconfig and the port that belong to `name`, and gives its URL."""
+        address, kubeconfig = f"127.0.0.1:{self.home.port(name)}", self.home.path / f"{name}.kubeconfig"
+        command = sys.executable, "-m", "toolcrib", *arguments, f"--kubeconfig={kubeconfig}", f"--listen={address}"
+        self.processes.start(name, *command, **{REDIS_URL: self.redis_url})
+        return f"http://{address}"
 
     def _start_redis(self) -> None:
         port, password = self.home.port("redis"), self.home.secret("redis")
@@ -198,5 +200,5 @@ async def _grant_tool_secrets(cluster: Cluster) -> None:
             names = sorted(name for _, name in secrets.objects)
             rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]}
             role = ROLE.new({"name": _SECRETS_ROLE}, rules=[rule | {"resourceNames": names}] if names else [])
-            with contextlib.suppress(ClusterError):  # The mirror reports again when the API server is back.
+            with contextlib.suppress(ClusterError):  # The informer reports again when the API server is back.
                 await cluster.replace(ROLE, role)

@@ -20,7 +20,10 @@ _HEADERS = {
 
 
 class Guard:
-    """The token travels in a header. A cookie would also go to every other port on this host."""
+    """Middleware that refuses any request without this launch's token, or from another origin.
+
+    The token travels in a header, because a cookie would also go to every other port on this host.
+    """
 
     def __init__(self, app: ASGIApp, port: int, token: str) -> None:
         self._app, self._credential = app, f"Bearer {token}".encode()

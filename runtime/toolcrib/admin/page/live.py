@@ -18,9 +18,11 @@ CALLS_KEPT = 5000
 
 
 class Live:
+    """The informers and the recent calls that all open tabs share."""
+
     def __init__(self, cluster: Cluster, background: Background) -> None:
         self.cluster, self._background = cluster, background
-        self.calls: deque[audit.Entry] = deque(maxlen=CALLS_KEPT)
+        self.calls: deque[audit.AuditEntry] = deque(maxlen=CALLS_KEPT)
         self.calls_error: str | None = None
         self._informers: dict[Kind, Informer] = {}
         self._versions: Counter[str] = Counter()

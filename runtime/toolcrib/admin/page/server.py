@@ -30,18 +30,24 @@ from toolcrib.state.heartbeat import TOOLBOX_LABEL, Pod
 STATIC = Path(__file__).parent / "static"
 
 
-class Seen(BaseModel):
+class ApprovalReference(BaseModel):
+    """The approval that a person was shown. The uid tells it from a later one of the same name."""
+
     name: str
     uid: str
 
 
-class DecisionRequest(Seen):
+class DecisionRequest(ApprovalReference):
+    """A person's answer to an approval, with their edit of the arguments if they made one."""
+
     verdict: Literal["Approve", "Deny"]
     reason: str = ""
     arguments: str | None = None
 
 
 class StopRequest(BaseModel):
+    """Asks for an emergency stop, or with `lift` for its end."""
+
     kind: Literal["tool", "group", "all"]
     name: str = ""
     reason: str = ""
@@ -49,6 +55,8 @@ class StopRequest(BaseModel):
 
 
 class Search(BaseModel):
+    """The filters and the first row of a table."""
+
     query: str = ""
     status: str = ""
     troubled: bool = False
@@ -73,11 +81,11 @@ def _route(path: str, answer: Callable[..., Awaitable[Json]], model: type[BaseMo
 def application(live: Live, closing: Callable[[], bool]) -> Starlette:
     cluster, table = live.cluster, views.ToolTable()
 
-    async def approval(seen: Seen) -> Json:
-        return review.details(await review.find(cluster, seen.name, seen.uid))
+    async def approval(shown: ApprovalReference) -> Json:
+        return review.details(await review.find(cluster, shown.name, shown.uid))
 
-    async def decide(it: DecisionRequest) -> Json:
-        return review.details(await review.decide(cluster, it.name, it.uid, it.verdict, it.reason, it.arguments))
+    async def decide(ask: DecisionRequest) -> Json:
+        return review.details(await review.decide(cluster, ask.name, ask.uid, ask.verdict, ask.reason, ask.arguments))
 
     async def tools(search: Search) -> Json:
         tools, policies = await live.informer(TOOL), await live.informer(POLICY)
@@ -89,11 +97,11 @@ def application(live: Live, closing: Callable[[], bool]) -> Starlette:
         errors = dict.fromkeys(str(informer.error) for informer in (tools, policies, leases) if informer.error)
         return page | {"error": "\n".join(errors), "policiesKnown": not policies.error}
 
-    async def stop(it: StopRequest) -> Json:
-        target = stops.Target(it.kind, "" if it.kind == "all" else it.name)
-        if it.lift:
+    async def stop(request: StopRequest) -> Json:
+        target = stops.Target(request.kind, "" if request.kind == "all" else request.name)
+        if request.lift:
             return {"remaining": (await stops.enable(cluster, target))[1]}
-        await stops.disable(cluster, target, it.reason)
+        await stops.disable(cluster, target, request.reason)
         return {"remaining": []}
 
     async def calls(search: Search) -> Json:
@@ -105,7 +113,7 @@ def application(live: Live, closing: Callable[[], bool]) -> Starlette:
             Route("/", lambda _: FileResponse(STATIC / "index.html")),
             Mount("/static", StaticFiles(directory=STATIC)),
             Route("/api/events", lambda _: StreamingResponse(live.events(closing), media_type="text/event-stream")),
-            _route("approval", approval, Seen),
+            _route("approval", approval, ApprovalReference),
             _route("decide", decide, DecisionRequest, "POST"),
             _route("tools", tools, Search),
             _route("stop", stop, StopRequest, "POST"),
@@ -115,7 +123,7 @@ def application(live: Live, closing: Callable[[], bool]) -> Starlette:
 
 
 async def serve(cluster: Cluster, port: int, announce: Callable[[str], None]) -> None:
-    """Runs until it is signalled. The token is in the link's fragment, which browsers do not send."""
+    """Runs until request is signalled. The token is in the link's fragment, which browsers do not send."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -18,7 +18,7 @@ class Unsupported(Exception):
 
 
 def member(parent: Json, key: str, kind: type) -> Any:
-    """Empty if it is left out."""
+    """The field `key`, which must be of the type `kind`. One that is left out reads as empty."""
     value = parent.get(key)
     if value is not None and not isinstance(value, kind):
         raise Unsupported(f"`{key}` is not {_NOUNS[kind]}")
@@ -30,6 +30,8 @@ def quoted(text: object) -> str:
 
 
 class Document:
+    """An OpenAPI document. It follows references, and counts the work that they cause."""
+
     def __init__(self, content: bytes) -> None:
         root = parse(content)
         if isinstance(root, dict) and "swagger" in root:
@@ -44,7 +46,7 @@ class Document:
         self._steps, self._limit, self._started = 0, _DOCUMENT_STEPS + len(content) // 4, 0
 
     def begin(self) -> None:
-        """Starts on another operation."""
+        """Starts the count for another operation, which has a limit of its own."""
         self._started = self._steps
 
     def spend(self, steps: int = 1) -> None:

@@ -23,6 +23,8 @@ _TEXT = {"type": "string"}
 
 
 class Layout:
+    """Collects one operation's arguments. `parameters()` gives their schema, and `http` says where each goes."""
+
     def __init__(self, document: Document, schemas: Schemas, credentials: set[str]) -> None:
         self._document, self._schemas, self._credentials = document, schemas, credentials
         self._properties: Json = {}
@@ -69,9 +71,9 @@ class Layout:
         default = next((part["default"] for part in parts if part.get("default") is not None), None)
         if default is not None and where != "path" and (required or where == "header"):
             extra["default"], required = default, False
-            self._grow(len(str(default)))
-        argument = self._free(re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")[:50] or where, where, name)
-        self._add(argument, self._use(node), required, parameter, extra)
+            self._count_size(len(str(default)))
+        argument = self._unused_name(re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")[:50] or where, where, name)
+        self._add(argument, self._include(node), required, parameter, extra)
         self._place({"argument": argument, "in": where} | ({"name": name} if name != argument else {}) | style)
 
     def add_body(self, written: Any, method: str) -> None:
@@ -98,8 +100,8 @@ class Layout:
         elif media != _JSON and "*" not in media:
             self.http["contentType"] = media
         if method not in WITH_BODY or not self._add_fields(node, parts, required):
-            argument = self._free("body", "request")
-            self._add(argument, self._use(node), required, body, extra)
+            argument = self._unused_name("body", "request")
+            self._add(argument, self._include(node), required, body, extra)
             self._place({"argument": argument, "in": "body"})
 
     def _add_encoding(self, encoding: Json) -> None:
@@ -133,7 +135,7 @@ class Layout:
         if any(name in self._properties or not _ARGUMENT.fullmatch(name) for name in fields):
             return False
         for name, children in fields.items():
-            each = [self._use(child) for child in children]
+            each = [self._include(child) for child in children]
             self._add(name, {"allOf": each} if each[1:] else each[0], name in required, {}, {})
         return True
 
@@ -142,24 +144,25 @@ class Layout:
         while self._references:
             name, node = self._references.popitem()
             if name not in definitions:
-                definitions[name] = self._use(node)
+                definitions[name] = self._include(node)
         schema: Json = {"type": "object", "properties": self._properties, "required": self._required}
         schema |= {"additionalProperties": False, "$defs": dict(sorted(definitions.items()))}
         return {word: value for word, value in schema.items() if value or word not in ("required", "$defs")}
 
-    def _use(self, node: Any) -> Any:
+    def _include(self, node: Any) -> Any:
+        """Translates a schema, and notes what it refers to, so that `parameters` can put that in `$defs`."""
         schema, size, references = self._schemas.translated(node)
         self._document.spend(len(references) // 8)
-        self._grow(size)
+        self._count_size(size)
         self._references |= references
         return schema
 
-    def _grow(self, size: int) -> None:
+    def _count_size(self, size: int) -> None:
         self._size += size
         if self._size > MAX_SPEC_BYTES:
             raise Unsupported(f"its schemas are over the limit of {MAX_SPEC_BYTES // 1024} KiB")
 
-    def _free(self, name: str, where: str, exact: str = "") -> str:
+    def _unused_name(self, name: str, where: str, exact: str = "") -> str:
         name = exact if _ARGUMENT.fullmatch(exact) else name
         other = f"{where}_{name}"[:60]
         names = (name, other, *(f"{other}_{count}" for count in range(2, 258) if other in self._properties))
@@ -168,10 +171,10 @@ class Layout:
     def _add(self, argument: str, schema: Any, required: bool, holder: Json, extra: Json) -> None:
         if isinstance(schema, bool):
             schema = {} if schema else {"not": {}}
-        if isinstance(said := holder.get("description"), str) and said.strip():
-            self._grow(len(said))
+        if isinstance(outer := holder.get("description"), str) and outer.strip():
+            self._count_size(len(outer))
             own = schema.get("description", "")
-            extra = extra | {"description": own if own.startswith(said) else f"{said.strip()} {own}".strip()}
+            extra = extra | {"description": own if own.startswith(outer) else f"{outer.strip()} {own}".strip()}
         self._properties[argument] = schema | extra
         self._required += [argument] * required
 
@@ -203,6 +206,7 @@ def _style(holder: Json, where: str, name: str) -> Json:
 
 
 def _essence(media: str) -> str:
+    """A media type without its parameters, such as the charset."""
     return media[:200].partition(";")[0].strip().lower()
 
 
@@ -211,5 +215,6 @@ def _is_json(media: str) -> bool:
 
 
 def _rank(media: str) -> int:
+    """The media type with the lowest rank is the one used. 4 means that it is not supported."""
     essence = _essence(media)
     return [essence == _JSON, _is_json(media), essence == _FORM, essence in ("*/*", "application/*"), True].index(True)

@@ -23,6 +23,8 @@ _NO_SERVER = "the document names no server with a whole http or https address: s
 
 
 class Operation(NamedTuple):
+    """One method of one path. `item` is the document's path item, and `written` its operation object."""
+
     method: str
     path: str
     item: Json
@@ -72,12 +74,15 @@ def _operations(source: Document, skipped: dict[str, str]) -> Iterator[Operation
 
 
 def _named(operations: list[Operation]) -> dict[str, Operation]:
-    """No name depends on the order of the document: all who share one give it up."""
-    routes = [
-        _fit(f"{each.method.lower()}_{re.sub(r'[^A-Za-z0-9]+', '_', each.path).strip('_')}") for each in operations
-    ]
+    """Names each by its operationId, or else by its method and path.
+
+    When several share a name, none of them keeps it. If the first did, reordering the document would point an existing
+    Tool at another operation.
+    """
+    paths = (f"{each.method.lower()}_{re.sub(r'[^A-Za-z0-9]+', '_', each.path).strip('_')}" for each in operations)
+    routes = list(map(_tool_name, paths))
     given = [each.written.get("operationId") if isinstance(each.written, dict) else None for each in operations]
-    names = [_fit(str(name)) if isinstance(name, str | int) else "" for name in given]
+    names = [_tool_name(str(name)) if isinstance(name, str | int) else "" for name in given]
     counts = Counter(names)
     chosen = [name if name and counts[name] == 1 else route for name, route in zip(names, routes, strict=True)]
     counts = Counter(chosen)
@@ -87,7 +92,7 @@ def _named(operations: list[Operation]) -> dict[str, Operation]:
     }
 
 
-def _fit(text: str) -> str:
+def _tool_name(text: str) -> str:
     name = text[:1000]
     if (fitted := re.sub(r"[^A-Za-z0-9_./:-]+", "_", name)) != name or name.endswith("_"):
         name = fitted.strip("_")
@@ -130,12 +135,12 @@ def _definition(operation: Operation, server: str, layout: Layout) -> Json:
     url = server.rstrip("/") + re.sub(r"\s", lambda space: quote(space[0]), path)
     http = {"method": method, "url": url} | layout.http
     Http.read(http, "http")
-    said = _said(written) or _said(item) or f"{method} {path}"
+    said = _description(written) or _description(item) or f"{method} {path}"
     description = jsontext.clip(f"Deprecated. {said}" if written.get("deprecated") is True else said, 16_384)
     return {"description": description, "parameters": layout.parameters(), "http": http}
 
 
-def _said(holder: Json) -> str:
+def _description(holder: Json) -> str:
     texts = (holder.get(key) for key in ("summary", "description"))
     summary, description = (text[:16_385].strip() if isinstance(text, str) else "" for text in texts)
     return description if description.startswith(summary) else f"{summary}\n\n{description}".strip()

@@ -27,6 +27,8 @@ _BESIDE_REF_30 = ("$ref", "description", "nullable", "readOnly", "default")
 
 
 class Translated(NamedTuple):
+    """A schema as JSON Schema, with its length as JSON text and what it refers to."""
+
     schema: Any
     size: int
     references: dict[str, Any]
@@ -34,6 +36,8 @@ class Translated(NamedTuple):
 
 
 class Schemas:
+    """Translates one document's schemas."""
+
     def __init__(self, document: Document) -> None:
         self._document = document
         self._known: dict[int, tuple[Any, Translated]] = {}
