@@ -6,6 +6,7 @@ import time
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import LEASE, POLICY
+from toolcrib.state.freshness import is_observed
 from toolcrib.state.heartbeat import TOOLBOX_LABEL, Pod, named
 
 
@@ -16,8 +17,8 @@ async def pods(cluster: Cluster) -> list[Pod]:
 
 def lagging(kind: str, resource: Json, every: list[Pod]) -> list[Pod]:
     """The pods that do not have the resource as it is now."""
-    observed = resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
-    return [pod for pod in every if not pod.has(kind, resource, resource["status"] if observed else {})]
+    status = resource["status"] if is_observed(resource) else {}
+    return [pod for pod in every if not pod.has(kind, resource, status)]
 
 
 def tally(behind: list[Pod], every: list[Pod]) -> Json:

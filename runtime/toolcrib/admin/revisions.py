@@ -14,6 +14,7 @@ from toolcrib.resources.tool import ApprovalSettings
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool, restrictions_of
 from toolcrib.state.format import Revision
+from toolcrib.state.freshness import is_observed
 
 _ROLES = {"canary": "canary", "rolledBack": "rolled back"}
 _MANAGERS = {
@@ -61,8 +62,7 @@ def pick(known: list[HistoryEntry], prefix: str) -> HistoryEntry:
 
 def fallback(known: list[HistoryEntry], tool: Json) -> HistoryEntry:
     """What `rollback` restores: the stable revision if the spec differs from it, or else the stable one before it."""
-    status = tool["status"]
-    if status["observedGeneration"] != tool["metadata"]["generation"]:
+    if not is_observed(tool):
         raise ToolcribError("the operator has not yet seen this spec, so name the revision")
     moved_on = history.moved_on(tool)
     for each in known:
@@ -105,7 +105,7 @@ def promoted(tool: Json) -> Json:
     status = tool["status"]
     if "rolledBack" in status:
         raise ToolcribError(f"that revision was rolled back: {status['rolledBack']['message']}. Change its content")
-    if "canary" not in status or status["observedGeneration"] != tool["metadata"]["generation"]:
+    if "canary" not in status or not is_observed(tool):
         raise ToolcribError(f'the Tool "{tool["metadata"]["name"]}" has no canary of its present spec')
     return tool | {"spec": _for_everyone(tool["spec"])}
 

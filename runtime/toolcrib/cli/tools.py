@@ -1,7 +1,7 @@
 """`list`, `call` and `explain`: see, try and understand tools as a given caller."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -14,8 +14,8 @@ Arguments = Annotated[str, Argument(help="A JSON object, or - to read one from s
 Format = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock", "mcp"]
 
 
-def _text(arguments: str) -> str | bytes:
-    """The arguments, from standard input if they are `-`. PowerShell puts a byte order mark before what it pipes."""
+def _text(arguments: str) -> Any:
+    """The arguments, from standard input if they are `-`. A byte order mark there is dropped."""
     return sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf") if arguments == "-" else arguments
 
 

@@ -18,6 +18,7 @@ from toolcrib.admin.local.processes import end_recorded
 from toolcrib.admin.local.system import LocalSystem
 from toolcrib.core.errors import ToolcribError
 from toolcrib.resources import manifests
+from toolcrib.state.freshness import is_observed
 
 _READY = "Toolcrib is up."
 
@@ -46,7 +47,7 @@ async def supervise(folder: Path, paths: list[Path]) -> None:
 
 async def _reconciled(system: LocalSystem) -> bool:
     items = json.loads(await system.kubectl("get", "tools,toolpolicies", "--all-namespaces", "-o=json"))["items"]
-    return all(item["status"]["observedGeneration"] == item["metadata"]["generation"] for item in items)
+    return all(map(is_observed, items))
 
 
 def _next_steps(folder: Path, url: str, token: str) -> str:
