@@ -6,6 +6,7 @@ import time
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import LEASE, POLICY
+from toolcrib.state.freshness import is_observed
 from toolcrib.state.heartbeat import TOOLBOX_LABEL, Pod, named
 
 
@@ -16,9 +17,7 @@ async def pods(cluster: Cluster) -> list[Pod]:
 
 def lagging(kind: str, resource: Json, every: list[Pod]) -> list[Pod]:
     """The pods that do not have the resource as it is now."""
-    status = (
-        resource["status"] if resource["status"]["observedGeneration"] == resource["metadata"]["generation"] else {}
-    )
+    status = resource["status"] if is_observed(resource) else {}
     return [pod for pod in every if not pod.has(kind, resource, status)]
 
 
@@ -32,6 +31,7 @@ def reach(kind: str, resource: Json, every: list[Pod]) -> Json:
 
 
 async def await_stop(cluster: Cluster, stop: Json, seconds: float) -> Json:
+    """Waits until every Toolbox has the stop, or the time is up, and gives the last `tally`."""
     give_up = time.monotonic() + seconds
     while (reached := reach(POLICY.name, stop, await pods(cluster)))["lagging"] and time.monotonic() < give_up:
         await asyncio.sleep(0.1)

@@ -18,6 +18,7 @@ from toolcrib.admin.local.processes import end_recorded
 from toolcrib.admin.local.system import LocalSystem
 from toolcrib.core.errors import ToolcribError
 from toolcrib.resources import manifests
+from toolcrib.state.freshness import is_observed
 
 _READY = "Toolcrib is up."
 
@@ -46,7 +47,7 @@ async def supervise(folder: Path, paths: list[Path]) -> None:
 
 async def _reconciled(system: LocalSystem) -> bool:
     items = json.loads(await system.kubectl("get", "tools,toolpolicies", "--all-namespaces", "-o=json"))["items"]
-    return all(item["status"]["observedGeneration"] == item["metadata"]["generation"] for item in items)
+    return all(map(is_observed, items))
 
 
 def _next_steps(folder: Path, url: str, token: str) -> str:
@@ -70,14 +71,7 @@ Agents connect with {folder / "agent.kubeconfig"}.
 def detach(folder: Path, paths: list[Path]) -> None:
     """Starts the supervisor in the background, and relays what it says until it is ready."""
     Home(folder).prepare()
-    command = [
-        sys.executable,
-        "-m",
-        "toolcrib",
-        "up",
-        f"--dir={folder}",
-        *(f"--filename={path}" for path in paths),
-    ]
+    command = [sys.executable, "-m", "toolcrib", "up", f"--dir={folder}", *(f"--filename={path}" for path in paths)]
     file = folder / "logs/up.log"
     with open(file, "ab") as sink, open(file, errors="replace") as log:
         log.seek(0, os.SEEK_END)
