@@ -81,6 +81,20 @@ async def test_the_operator_cancels_what_a_stop_or_a_change_to_the_tool_ends(spa
         await space.reaches(name, "Approved")
 
 
+@pytest.mark.parametrize("seen_by", ["operator", "toolbox"])
+async def test_a_stop_that_names_an_alias_ends_the_tools_approvals(space, seen_by):
+    await space.put(tool("pay", name="bank.pay", approval={}))
+    async with contextlib.AsyncExitStack() as stack:
+        async with space.connect() as box:
+            name, (alias,) = await granted(space, box, "bank.pay"), box.tools(CAROL, "anthropic")
+        if seen_by == "toolbox":
+            await stack.enter_async_context(space.system.without("operator"))
+            await (await stack.enter_async_context(space.connect())).approvals.follow()
+        assert alias["name"] != "bank.pay"
+        await space.cluster.create(POLICY, stop(tools={"names": [alias["name"]]}))
+        await space.reaches(name, "Cancelled")
+
+
 async def test_a_toolbox_cancels_what_a_stop_ends_and_knows_a_tool_from_its_successor(space, box):
     await space.put(tool("pay", approval={}), tool("mail", approval={}))
     pay, mail = await granted(space, box), await granted(space, box, "mail")

@@ -154,10 +154,15 @@ async def test_restored_tools_are_adopted_with_their_pins_and_a_users_own_are_no
     assert "send" in await space.reason("up", "Held", SERVER)
     owned = {each["metadata"]["name"]: "ownerReferences" in each["metadata"] for each in await space.all(TOOL)}
     assert owned == {"up-read": True, "up-send": True, "up-copy": False, "up-mine": False}
-    for change in ({"annotations": backup["read"]["metadata"]["annotations"]}, {}):
+
+    async def take_over(change):
         theirs = await space.cluster.get(TOOL, "up-mine")
         theirs["metadata"] |= change | {"ownerReferences": [SERVER.reference(await space.cluster.get(SERVER, "up"))]}
         attempt = await space.kubectl("replace", "-f", "-", "--as", OPERATOR, stdin=json.dumps(theirs), check=False)
+        return await take_over(change) if "Conflict" in attempt.stderr else attempt  # Its status was written meanwhile.
+
+    for change in ({"annotations": backup["read"]["metadata"]["annotations"]}, {}):
+        attempt = await take_over(change)
         assert "its own" in attempt.stderr
 
 

@@ -16,7 +16,7 @@ from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, labels_of
 from toolcrib.state.compile import restrictions_of
-from toolcrib.state.format import map_name, policy_record
+from toolcrib.state.format import ToolState, Unreadable, decode_tool, map_name, policy_record
 
 BY, REASON = f"{GROUP}/stop-by", f"{GROUP}/stop-reason"
 log = logging.getLogger("toolcrib")
@@ -80,12 +80,12 @@ async def _cancel_approvals(cluster: Cluster, stop: Policy) -> None:
     """Someone who may stop tools but not touch approvals leaves this to the operator and the Toolboxes."""
     with ClusterError.ignoring(403):
         waiting = [each for each in (await cluster.list(APPROVAL, cluster.namespace))[0] if phase_of(each) in OPEN]
-        states: dict[str, Json | None] = {}
+        states: dict[str, ToolState | Unreadable | None] = {}
         for approval in waiting:
             if (name := map_name(approval["spec"]["name"])) not in states:
                 found, _ = await cluster.list(CONFIG_MAP, cluster.namespace, fieldSelector=f"metadata.name={name}")
-                states[name] = found[0] if found else None
-            if revocation.selects(stop, approval, revocation.restrictions_in(states[name], approval)):
+                states[name] = decode_tool(found[0]) if found else None
+            if revocation.selects(stop, approval, states[name]):
                 await _cancel(cluster, approval, revocation.stopped_by(stop))
 
 

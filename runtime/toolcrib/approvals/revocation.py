@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from toolcrib.approvals.tally import ballots
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
+from toolcrib.core.names import exported
 from toolcrib.core.result import Halt
 from toolcrib.policy.expression import tool_facts
 from toolcrib.policy.policy import BoundRule, Policy
 from toolcrib.resources.tool import Restrictions
 from toolcrib.schemas.arguments import read
-from toolcrib.state.format import ToolState, decode_tool
+from toolcrib.state.format import ToolState, Unreadable
 
 DISABLED = "Its Tool was disabled while it waited"
 DELETED = "Its Tool was deleted while it waited"
@@ -29,22 +30,17 @@ def asked_version(approval: Json) -> int:
     return int(approval["status"].get("askedVersion", approval["metadata"]["resourceVersion"]))
 
 
-def restrictions_in(config_map: Json | None, approval: Json) -> list[Restrictions]:
-    """What policies see of the approval's tool, from its state ConfigMap. Without one, only its name is known."""
-    state = decode_tool(config_map) if config_map else None
-    return state.all_restrictions if isinstance(state, ToolState) else [Restrictions(name=approval["spec"]["name"])]
-
-
-def selects(
-    stop: Policy, approval: Json, all_restrictions: Sequence[Restrictions], caller: Caller | None = None
-) -> bool:
-    """Whether the stop denies the approval's call.
+def selects(stop: Policy, approval: Json, state: ToolState | Unreadable | None, caller: Caller | None = None) -> bool:
+    """Whether the stop denies the approval's call. Without the tool's `state`, only its name is known.
 
     An approval does not record all that a stop may select on, such as the caller's groups. Without `caller`, such a
     stop is left to the Toolbox that resumes the call. That one passes the caller, and takes any doubt for a yes.
     """
     spec = approval["spec"]
-    if not any(stop.selects(restrictions, spec["tool"]) for restrictions in all_restrictions):
+    all_restrictions, aliases = [Restrictions(name=spec["name"])], {exported(spec["name"])}
+    if isinstance(state, ToolState):
+        all_restrictions, aliases = state.all_restrictions, state.aliases
+    if not any(stop.selects(restrictions, spec["tool"], aliases) for restrictions in all_restrictions):
         return False
     if stop.spec is None:
         return True

@@ -47,7 +47,7 @@ class StopMemory:
         if spec.get("toolUid", tool.state.uid) != tool.state.uid:
             return revocation.DELETED
         stops = [stop for seen, stop in self._stops if seen >= asked] + self._store.missed_stops(approval)
-        selecting = (stop for stop in stops if revocation.selects(stop, approval, tool.all_restrictions, caller))
+        selecting = (stop for stop in stops if revocation.selects(stop, approval, tool.state, caller))
         return next(map(revocation.stopped_by, selecting), None)
 
     def observe(self, snapshot: Snapshot) -> Iterator[tuple[Json, str]]:

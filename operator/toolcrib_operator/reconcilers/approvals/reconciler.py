@@ -10,7 +10,7 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind, labels_of
-from toolcrib.state.format import map_name, policy_record
+from toolcrib.state.format import decode_tool, map_name, policy_record
 from toolcrib_operator.reconcilers.approvals.notifier import ApprovalNotifier, unannounced
 from toolcrib_operator.runtime.scope import Scope
 
@@ -73,9 +73,10 @@ class ToolCallApprovalReconciler:
         if self._disabled.get(spec["tool"], 0) > asked:
             return revocation.DISABLED
         if stops := [stop for version, stop in self._stops.values() if version > asked]:
-            restrictions = revocation.restrictions_in(self._scope.get(CONFIG_MAP, map_name(spec["name"])), approval)
+            config_map = self._scope.get(CONFIG_MAP, map_name(spec["name"]))
+            state = decode_tool(config_map) if config_map else None
             for stop in stops:
-                if revocation.selects(stop, approval, restrictions):
+                if revocation.selects(stop, approval, state):
                     return revocation.stopped_by(stop)
         return None
 

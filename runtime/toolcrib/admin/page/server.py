@@ -123,7 +123,7 @@ def application(live: Live, closing: Callable[[], bool]) -> Starlette:
 
 
 async def serve(cluster: Cluster, port: int, announce: Callable[[str], None]) -> None:
-    """Runs until request is signalled. The token is in the link's fragment, which browsers do not send."""
+    """Runs until it is signalled. The token is in the link's fragment, which browsers do not send."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
