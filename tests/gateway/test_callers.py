@@ -69,7 +69,7 @@ async def test_the_caller_comes_from_the_token_and_only_the_session_from_a_heade
 
 async def test_a_removed_role_ends_calls_and_streams(space, gateway, monkeypatch):
     monkeypatch.setattr(identity, "FRESH_SECONDS", 0.1)
-    monkeypatch.setattr(streams, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(streams, "PING_SECONDS", 0.1)
     token = await account(space)
     async with gateway.open(token, "/v1/events") as stream:
         assert stream.status == 200

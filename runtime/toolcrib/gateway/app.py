@@ -1,4 +1,4 @@
-"""The public port's front door: the origin, the token and the size are checked here, for every route."""
+"""The gateway's ASGI application. It checks the origin, the token and the body's size for every route."""
 
 import dataclasses
 import functools
@@ -6,22 +6,21 @@ import logging
 import re
 from collections.abc import Sequence
 
+from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
-from starlette.responses import Response
-from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from toolcrib.core.errors import ClusterError
 from toolcrib.gateway.auth.identity import Identities, Identity, Refusal
 from toolcrib.gateway.mcp.http import McpHttp
-from toolcrib.gateway.request import KEY, AuthenticatedRequest
-from toolcrib.gateway.rest import SESSION, Rest, json_response
+from toolcrib.gateway.request import SCOPE_KEY, AuthenticatedRequest, send_json
+from toolcrib.gateway.rest import SESSION, Rest
 from toolcrib.gateway.streams import Streams
 from toolcrib.toolbox.toolbox import Toolbox
 
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _SESSION = re.compile(r"[!-~]{1,128}")
-_METADATA = "/.well-known/oauth-protected-resource"
+_METADATA = "/.well-known/oauth-protected-resource/mcp"
 log = logging.getLogger("toolcrib")
 
 
@@ -39,53 +38,57 @@ class Gateway:
         self._box, self._identities, self.origins = box, identities, origins
         self.streams = Streams(box)
         self.mcp = McpHttp(box, self.streams, wait)
-        self._rest = Router(Rest(box, self.streams).routes, redirect_slashes=False)
-        self._open = {"/healthz": lambda: json_response({"alive": True}), "/readyz": self._readiness}
-        self._challenge = "Bearer"
+        self._rest = Rest(box, self.streams).router
+        self._public = {"/healthz": to_json({"alive": True})}
+        """The fixed documents that need no token, by path."""
+        challenge = "Bearer"
         if login:
-            metadata = {"resource": f"{login[0]}/mcp", "authorization_servers": [login[1]]}
-            self._open[f"{_METADATA}/mcp"] = lambda: json_response(metadata)
-            self._challenge += f' resource_metadata="{login[0]}{_METADATA}/mcp"'
-
-    def _readiness(self) -> Response:
-        """Old state is no reason to leave the Service: every replica would leave it at once."""
-        snapshot = self._box.catalogue.snapshot
-        ready = not self.streams.closing and not (snapshot.tools and snapshot.policies.denial)
-        return json_response({"ready": ready, "stateAgeSeconds": round(self._box.age(), 1)}, 200 if ready else 503)
+            url, issuer = login
+            self._public[_METADATA] = to_json({"resource": f"{url}/mcp", "authorization_servers": [issuer]})
+            challenge += f' resource_metadata="{url}{_METADATA}"'
+        self._refusal_headers = {401: [(b"www-authenticate", challenge.encode())], 429: [(b"retry-after", b"1")]}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["path"] = scope["path"].removesuffix("/") or "/"
+        path = scope["path"] = scope["path"].removesuffix("/") or "/"
         try:
-            if answer := self._open.get(scope["path"]):
-                return await answer()(scope, receive, send)
-            headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-            origin = headers.get("origin")
-            if origin is not None and origin not in self.origins and not _LOCAL_ORIGIN.fullmatch(origin):
-                raise Refusal(403, "Requests from this origin are not allowed.")
-            who = await self._identities.of(headers.get("authorization", ""))
-            if SESSION in headers:
-                who = _in_session(who, headers[SESSION])
-            return await self._serve(AuthenticatedRequest(who, headers, self._box.memory), scope, receive, send)
+            if path == "/readyz":
+                await self._report_readiness(send)
+            elif path in self._public:
+                await send_json(send, self._public[path])
+            else:
+                await self._serve(scope, receive, send)
         except ClientDisconnect:
-            return None
+            pass
         except ClusterError as error:
             log.warning("cannot reach approvals: %s", error)
-            response = json_response({"error": "Approvals cannot be reached just now. Try again."}, 503)
+            await send_json(send, to_json({"error": "Approvals cannot be reached just now. Try again."}), 503)
         except Refusal as refusal:
-            extra = {401: {"www-authenticate": self._challenge}, 429: {"retry-after": "1"}}.get(refusal.code)
-            response = json_response({"error": str(refusal)}, refusal.code, extra)
-        return await response(scope, receive, send)
+            headers = self._refusal_headers.get(refusal.code, ())
+            await send_json(send, to_json({"error": str(refusal)}), refusal.code, *headers)
 
-    async def _serve(self, visit: AuthenticatedRequest, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[KEY] = visit
+    async def _report_readiness(self, send: Send) -> None:
+        """Old state does not make a replica unready. If it did, every replica would leave the Service at once."""
+        snapshot = self._box.catalogue.snapshot
+        ready = not self.streams.closing and not (snapshot.tools and snapshot.policies.denial)
+        report = {"ready": ready, "stateAgeSeconds": round(self._box.age(), 1)}
+        await send_json(send, to_json(report), 200 if ready else 503)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The token is checked before the body is read, so a stranger cannot make the gateway hold one."""
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        origin = headers.get("origin")
+        if origin is not None and origin not in self.origins and not _LOCAL_ORIGIN.fullmatch(origin):
+            raise Refusal(403, "Requests from this origin are not allowed.")
+        who = await self._identities.of(headers.get("authorization", ""))
+        if SESSION in headers:
+            who = _in_session(who, headers[SESSION])
+        request = scope[SCOPE_KEY] = AuthenticatedRequest(who, headers, self._box.memory)
         try:
-            await visit.read_body(receive)
-            if scope["path"] == "/mcp":
-                return await self.mcp(visit, scope, receive, send)
-            return await self._rest(scope, receive, send)
+            await request.read_body(receive)
+            await (self.mcp.serve if scope["path"] == "/mcp" else self._rest)(scope, receive, send)
         finally:
-            visit.memory.release(visit)
-            visit.body = b""  # uvicorn keeps the scope for as long as the connection is idle.
+            request.memory.release(request)
+            request.body = b""  # uvicorn keeps the scope for as long as the connection is idle.
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,18 +1,19 @@
-"""One HTTP request that has been let in."""
+"""An HTTP request whose caller is known, and the JSON response to it."""
 
 import codecs
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive
+from starlette.types import Message, Receive, Send
 
 from toolcrib.core.result import Halt
 from toolcrib.gateway.auth.identity import Identity, Refusal
 from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 
 MAX_BODY = 4 * 2**20
-KEY = "toolcrib.visit"
+SCOPE_KEY = "toolcrib.request"
+"""Where the ASGI scope holds the AuthenticatedRequest, for handlers that Starlette or the MCP SDK calls."""
+_EMPTY_REQUEST = footprint(b"", 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -24,13 +25,8 @@ class AuthenticatedRequest:
     memory: MemoryBudget
     body: bytes = b""
 
-    @staticmethod
-    def of(request: Any) -> "AuthenticatedRequest":
-        visit: AuthenticatedRequest = request.scope[KEY]
-        return visit
-
     def replay(self, receive: Receive) -> Receive:
-        """For an application that reads the body itself."""
+        """A `receive` that gives the body once more, for an application that reads the body itself."""
         waiting: list[Message] = [{"type": "http.request", "body": self.body}]
 
         async def again() -> Message:
@@ -39,20 +35,21 @@ class AuthenticatedRequest:
         return again
 
     async def read_body(self, receive: Receive) -> None:
+        """Reads the body, counting it as it arrives: many slow uploads could otherwise fill the memory unseen."""
         body, size = bytearray(), int(self.headers.get("content-length", 0))
         while max(size, len(body)) <= MAX_BODY:
-            self._hold(footprint(b"", 0) + len(body))
+            self._hold(_EMPTY_REQUEST + len(body))
             message = await receive()
             if message["type"] != "http.request":
                 raise ClientDisconnect
             body += message.get("body", b"")
             if not message.get("more_body") and len(body) <= MAX_BODY:
                 self.body = bytes(body).removeprefix(codecs.BOM_UTF8)
-                return self.will_parse(copies=1)
+                return self.reserve_for_parsing(copies=1)
         raise Refusal(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB.")
 
-    def will_parse(self, copies: int) -> None:
-        """Takes room for parsed copies of the body, before they are made. The Toolbox takes room for its own."""
+    def reserve_for_parsing(self, copies: int) -> None:
+        """Reserves memory for parsed copies of the body, before they are made. The Toolbox reserves for its own."""
         self._hold(footprint(self.body, copies))
 
     def _hold(self, size: int) -> None:
@@ -60,3 +57,10 @@ class AuthenticatedRequest:
             self.memory.hold(self, self.who.caller, size)
         except Halt as halt:
             raise Refusal(429, halt.result.text) from None
+
+
+async def send_json(send: Send, body: bytes, code: int = 200, *extra_headers: tuple[bytes, bytes]) -> None:
+    """Sends a whole response, whose body is JSON."""
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *extra_headers]
+    await send({"type": "http.response.start", "status": code, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from pydantic_core import to_json
+from starlette.datastructures import QueryParams
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ClusterError, ToolcribError, dotted
@@ -18,21 +20,26 @@ from toolcrib.gateway import streams
 from toolcrib.gateway.auth.identity import Identity, Refusal
 from toolcrib.gateway.mcp.calls import traced
 from toolcrib.gateway.mcp.server import VERSION
-from toolcrib.gateway.request import AuthenticatedRequest
+from toolcrib.gateway.request import SCOPE_KEY, AuthenticatedRequest, send_json
 from toolcrib.resources.approval import Phase
 from toolcrib.toolbox.lists.providers import Format
 from toolcrib.toolbox.toolbox import Toolbox
 
 SESSION = "toolcrib-session"
+_SCHEMA_REF = "#/components/schemas/{model}"
 Arguments = Annotated[Json | str | None, Field(description="An object, or the JSON text that the model wrote.")]
 Wait = Annotated[float, Field(ge=0, le=30, description="Seconds to wait for an approval.")]
 
 
 class Message(BaseModel):
+    """A query or a JSON body. By itself, it is one with no fields."""
+
     model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
 
 
 class ListQuery(Message):
+    """Which tools to list, and in whose format."""
+
     format: Format = "mcp"
     group: str | None = None
     permission: str | None = None
@@ -42,22 +49,30 @@ class ListQuery(Message):
 
 
 class CallRequest(Message):
+    """A call to a tool."""
+
     name: str
     arguments: Arguments = None
     wait: Wait = 0
 
 
 class ResumeRequest(Message):
+    """A request to run a pending call."""
+
     arguments: Arguments = None
     wait: Wait = 0
 
 
 class ConfirmRequest(Message):
+    """The user's answer to a call that needs their confirmation."""
+
     approve: StrictBool
     arguments: Arguments = None
 
 
 class CallResult(Message):
+    """How a call ended, or that it is pending."""
+
     status: Status
     reason: str
     text: str
@@ -72,10 +87,14 @@ _RESULT_FIELDS = {to_camel(field): field for field in CallResult.model_fields}
 
 
 class ToolList(Message):
+    """The tools that the caller may use."""
+
     tools: list[Json]
 
 
 class Approval(Message):
+    """One of the caller's approvals. Sensitive arguments are masked."""
+
     approval: str
     tool: str
     phase: Phase
@@ -87,45 +106,73 @@ class Approval(Message):
 
 
 class ApprovalList(Message):
+    """The approvals of the caller's session."""
+
     approvals: list[Approval]
 
 
 class Cancelled(Message):
+    """The names of the approvals that were cancelled."""
+
     cancelled: list[str]
 
 
 class Error(Message):
+    """Why a request was refused."""
+
     error: str
 
 
-class Operation(NamedTuple):
+class Endpoint(NamedTuple):
+    """One row of the API. It is also the ASGI application that answers that row's requests."""
+
     method: str
     path: str
     takes: type[Message]
     gives: type[Message] | None
     handler: Callable[..., Awaitable[Json | Result | Response]]
 
-
-def json_response(value: Json, code: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(jsontext.dump(value), code, headers, "application/json")
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request: AuthenticatedRequest = scope[SCOPE_KEY]
+        try:
+            if self.method == "get":
+                given = self.takes.model_validate(dict(QueryParams(scope["query_string"])))
+            else:
+                given = self.takes.model_validate_json(request.body or b"{}")
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise Refusal(400, f"{jsontext.clip(dotted(fault['loc']), 100) or 'The body'}: {fault['msg']}.") from None
+        try:
+            with traced(request.headers):
+                answer = await self.handler(request.who, given, **scope["path_params"])
+        except ClusterError:
+            raise
+        except ToolcribError as error:
+            raise Refusal(400, str(error)) from None
+        if isinstance(answer, Response):
+            return await answer(scope, receive, send)
+        if isinstance(answer, Result):
+            answer = {key: getattr(answer, field) for key, field in _RESULT_FIELDS.items()}
+        return await send_json(send, to_json(answer, inf_nan_mode="strings"))
 
 
 class Rest:
-    def __init__(self, box: Toolbox, source: streams.Streams) -> None:
-        self._box, self._streams = box, source
-        operations = [
-            Operation("get", "/v1/tools", ListQuery, ToolList, self.tools),
-            Operation("post", "/v1/calls", CallRequest, CallResult, self.call),
-            Operation("get", "/v1/approvals", Message, ApprovalList, self.approvals),
-            Operation("post", "/v1/approvals/{approval}/resume", ResumeRequest, CallResult, self.resume),
-            Operation("post", "/v1/approvals/{approval}/confirm", ConfirmRequest, CallResult, self.confirm),
-            Operation("post", "/v1/approvals/cancel", Message, Cancelled, self.cancel),
-            Operation("get", "/v1/events", Message, None, self.events),
+    """The handlers of `/v1`. Their names and docstrings are published in the OpenAPI document."""
+
+    def __init__(self, box: Toolbox, event_streams: streams.Streams) -> None:
+        self._box, self._streams = box, event_streams
+        endpoints = [
+            Endpoint("get", "/v1/tools", ListQuery, ToolList, self.tools),
+            Endpoint("post", "/v1/calls", CallRequest, CallResult, self.call),
+            Endpoint("get", "/v1/approvals", Message, ApprovalList, self.approvals),
+            Endpoint("post", "/v1/approvals/{approval}/resume", ResumeRequest, CallResult, self.resume),
+            Endpoint("post", "/v1/approvals/{approval}/confirm", ConfirmRequest, CallResult, self.confirm),
+            Endpoint("post", "/v1/approvals/cancel", Message, Cancelled, self.cancel),
+            Endpoint("get", "/v1/events", Message, None, self.events),
         ]
-        self.routes = [
-            *map(_route, operations),
-            Route("/v1/openapi.json", lambda _: json_response(_document(operations))),
-        ]
+        routes = [Route(endpoint.path, endpoint, methods=[endpoint.method]) for endpoint in endpoints]
+        routes.append(Route("/v1/openapi.json", lambda _: JSONResponse(_document(endpoints))))
+        self.router = Router(routes, redirect_slashes=False)
 
     async def tools(self, who: Identity, given: ListQuery) -> Json:
         """List the tools that the caller may use, as a model provider takes them."""
@@ -160,55 +207,27 @@ class Rest:
         return streams.response(self._streams.events(who))
 
 
-def _route(operation: Operation) -> Route:
-    async def endpoint(request: Request) -> Response:
-        visit, takes = AuthenticatedRequest.of(request), operation.takes
-        try:
-            if operation.method == "get":
-                given = takes.model_validate(dict(request.query_params))
-            else:
-                given = takes.model_validate_json(visit.body or b"{}")
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise Refusal(400, f"{jsontext.clip(dotted(fault['loc']), 100) or 'The body'}: {fault['msg']}.") from None
-        try:
-            with traced(visit.headers):
-                answer = await operation.handler(visit.who, given, **request.path_params)
-        except ClusterError:
-            raise
-        except ToolcribError as error:
-            raise Refusal(400, str(error)) from None
-        if isinstance(answer, Result):
-            answer = {key: getattr(answer, field) for key, field in _RESULT_FIELDS.items()}
-        return answer if isinstance(answer, Response) else json_response(answer)
+def _document(endpoints: list[Endpoint]) -> Json:
+    """The OpenAPI document."""
 
-    return Route(operation.path, endpoint, methods=[operation.method])
-
-
-def _document(operations: list[Operation]) -> Json:
     def body(model: type[Message]) -> Json:
-        return {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}}
+        return {"content": {"application/json": {"schema": {"$ref": _SCHEMA_REF.format(model=model.__name__)}}}}
 
-    models: set[type[Message]] = {
-        Error,
-        *(model for operation in operations for model in (operation.takes, operation.gives) if model),
-    }
-    schemas = models_json_schema(
-        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
-    )
+    models = {Error, *(model for endpoint in endpoints for model in (endpoint.takes, endpoint.gives) if model)}
+    _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMA_REF)
     text, paths = {"schema": {"type": "string"}}, {}
-    for method, path, takes, gives, handler in operations:
+    for method, path, takes, gives, handler in endpoints:
         parameters: list[Json] = [{"name": SESSION, "in": "header"} | text]
         parameters += [{"name": "approval", "in": "path", "required": True, **text}] if "{" in path else []
         success = body(gives) if gives else {"content": {"text/event-stream": text}}
         responses = {"200": {"description": "Done."} | success, "default": {"description": "Refused."} | body(Error)}
-        entry = {"operationId": handler.__name__, "summary": handler.__doc__, "parameters": parameters}
+        entry: Json = {"operationId": handler.__name__, "summary": handler.__doc__, "parameters": parameters}
         if method == "get":
             fields = takes.model_json_schema()["properties"]
             parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
         elif takes is not Message:
-            entry["requestBody"] = body(takes)  # type: ignore[assignment]
+            entry["requestBody"] = body(takes)
         paths[path] = {method: entry | {"responses": responses}}
-    components = {"schemas": schemas[1]["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+    components = {"schemas": schemas["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     about = {"openapi": "3.1.0", "info": {"title": "Toolcrib gateway", "version": VERSION}}
     return about | {"paths": paths, "components": components, "security": [{"token": []}]}

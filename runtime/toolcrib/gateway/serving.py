@@ -9,7 +9,6 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, cast
 
 import prometheus_client
 import uvicorn
@@ -17,20 +16,19 @@ from mcp.server.stdio import stdio_server
 from mcp_types import NotificationParams
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.gateway.app import Gateway
 from toolcrib.gateway.auth.identity import Identity
-from toolcrib.gateway.mcp import sessions as mcp_sessions
+from toolcrib.gateway.mcp import sessions
 from toolcrib.gateway.mcp.server import McpServer
 from toolcrib.gateway.streams import Streams
 from toolcrib.toolbox.toolbox import Toolbox
 
 
-class _Batched(logging.handlers.BufferingHandler):
-    """The audit trail flushes after each batch, so that is one write."""
+class _BatchedStderr(logging.handlers.BufferingHandler):
+    """Writes audit records to standard error. The Toolbox flushes after each batch, so a batch takes one write."""
 
     def flush(self) -> None:
         records, self.buffer = self.buffer, []
@@ -38,26 +36,26 @@ class _Batched(logging.handlers.BufferingHandler):
 
 
 def start_logging(audit: bool) -> None:
-    """All to standard error. An audit record is one line of JSON."""
+    """Sends all logs to standard error, where an audit record is one line of JSON."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("toolcrib").setLevel(logging.INFO)
     trail = logging.getLogger("toolcrib.audit")
     trail.setLevel(logging.INFO if audit else logging.WARNING)
-    trail.addHandler(_Batched(capacity=500))
-    # No format here shows where a record came from, and finding out is much of its cost.
-    logging._srcfile = None
+    trail.addHandler(_BatchedStderr(capacity=500))
+    # No format here shows a record's thread or process, so `logging` need not look them up for every call.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     trail.propagate = False
 
 
 def stop_signal() -> asyncio.Event:
+    """An event that SIGINT or SIGTERM sets."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
 
 
-def _bound(address: str) -> socket.socket:
+def _listen_on(address: str) -> socket.socket:
     host, colon, port = address.rpartition(":")
     try:
         if not colon or not port.isdigit():
@@ -70,38 +68,9 @@ def _bound(address: str) -> socket.socket:
         raise ToolcribError(f"cannot listen on {address}: {error}") from None
 
 
-class _Gathering:
-    """A transport that sends all that one turn of the loop wrote at once. uvicorn writes a head and its body apart."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._loop = transport, asyncio.get_running_loop()
-        self._written: list[bytes] = []
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._written:
-            self._loop.call_soon(self._flush)
-        self._written.append(data)
-
-    def _flush(self) -> None:
-        written, self._written = self._written, []
-        if written and not self.is_closing():
-            self._transport.write(b"".join(written))
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-
-class _Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _Gathering(transport)))
-
-
 class _Server(uvicorn.Server):
+    """A uvicorn server that leaves signals to `stop_signal`."""
+
     def capture_signals(self) -> contextlib.nullcontext[None]:  # type: ignore[override]
         """uvicorn would raise the signal again, and end the process before the audit trail is flushed."""
         return contextlib.nullcontext()
@@ -114,7 +83,7 @@ async def listening(
     """Gives the URL. On leaving, requests that are under way have `drain` seconds to finish."""
     config = uvicorn.Config(
         app,
-        http=_Protocol,
+        http="httptools",
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -131,14 +100,14 @@ async def listening(
         config.load()
     except OSError as error:
         raise ToolcribError(f"cannot use the TLS certificate {certificate} and its key: {error}") from None
-    server, listener = _Server(config), _bound(address)
+    server, listener = _Server(config), _listen_on(address)
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield f"http{'s' * bool(certificate)}://{address.rpartition(':')[0] or '0.0.0.0'}:{listener.getsockname()[1]}"
     finally:
         server.should_exit = True
         await task
-        if cancelled := server.server_state.tasks:  # They have yet to record how they ended.
+        if cancelled := server.server_state.tasks:  # uvicorn cancelled these, and they have yet to be audited.
             await asyncio.wait(cancelled, timeout=3)
 
 
@@ -146,9 +115,10 @@ async def listening(
 async def over_http(
     gateway: Gateway, address: str, drain: float, certificate: Path | None = None, key: Path | None = None
 ) -> AsyncIterator[str]:
+    """Serves the gateway, and gives its URL. On leaving, event streams are ended first: they never finish unasked."""
     app: ASGIApp = gateway
     if gateway.origins:
-        shown = [mcp_sessions.HEADER, "www-authenticate"]
+        shown = [sessions.HEADER, "www-authenticate"]
         app = CORSMiddleware(app, gateway.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=shown)
     async with gateway.mcp.sdk.run(), listening(app, address, drain, certificate, key) as url:
         try:
@@ -162,7 +132,10 @@ def metrics(address: str) -> contextlib.AbstractAsyncContextManager[str]:
 
 
 async def over_stdio(box: Toolbox, caller: Caller, wait: float, drain: float, stop: asyncio.Event) -> None:
-    """Returns at the end of the input, or after `stop`. The SDK's reader cannot be cancelled: end the process."""
+    """Serves MCP to one caller until the input ends or `stop` is set.
+
+    The SDK's reader of standard input cannot be cancelled, so the caller must then end the process.
+    """
     who, streams = Identity(box.identify(caller), person=True), Streams(box)
     server = McpServer(box, streams, wait, lambda _: who)
     server.add_notification_handler("notifications/initialized", NotificationParams, server.announce_changes)

@@ -1,8 +1,7 @@
-"""What lasts longer than one answer. Each stream ends when its token does, or when the gateway stops."""
+"""Server-sent event streams. Each stream ends when its token does, or when the gateway stops."""
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import AsyncGenerator, Iterator
 
@@ -15,8 +14,8 @@ from toolcrib.core.jsontext import Json
 from toolcrib.gateway.auth.identity import Identity, Refusal
 from toolcrib.toolbox.toolbox import Toolbox
 
-BEAT_SECONDS = 15.0
-BEAT = ": ping\n\n"
+PING_SECONDS = 15.0
+PING = ": ping\n\n"
 HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 
 
@@ -29,20 +28,21 @@ def response(frames: AsyncGenerator[str]) -> StreamingResponse:
 
 
 def approvals_of(box: Toolbox, caller: Caller) -> Iterator[Json]:
-    def summary(approval: Json) -> Json:
-        spec, status = approval["spec"], standing(approval)
-        about = {"approval": approval["metadata"]["name"], "tool": spec["name"], "phase": status["phase"]}
-        about |= {"message": status.get("message", ""), "arguments": jsontext.parse(spec["arguments"])}
-        return about | {field: spec[field] for field in ("by", "why", "expiresAt")}
-
+    """The approvals of the caller's session, as the REST API shows them."""
     for approval in box.approvals.all_of(caller):
+        spec = approval["spec"]
         try:
-            yield summary(approval)
-        except ValueError:  # Its arguments cannot be read, so no Toolbox made it.
+            status, arguments = standing(approval), jsontext.parse(spec["arguments"])
+        except ValueError:  # It cannot be read, so no Toolbox made it.
             continue
+        about = {"approval": approval["metadata"]["name"], "tool": spec["name"], "phase": status["phase"]}
+        about |= {"message": status.get("message", ""), "arguments": arguments}
+        yield about | {field: spec[field] for field in ("by", "why", "expiresAt")}
 
 
 class Streams:
+    """Tells a gateway's open streams when something has changed, and ends them all when it stops."""
+
     def __init__(self, box: Toolbox) -> None:
         self._box = box
         self._open: set[asyncio.Event] = set()
@@ -53,15 +53,15 @@ class Streams:
         for event in self._open:
             event.set()
 
-    async def wakings(self, who: Identity, event: asyncio.Event) -> AsyncGenerator[None]:
-        """Yields at once, then whenever `event` is set, and at every beat."""
+    async def wakeups(self, who: Identity, event: asyncio.Event) -> AsyncGenerator[None]:
+        """Yields at once, then whenever `event` is set, and whenever a ping is due."""
         self._open.add(event)
         try:
             while not self.closing and time.time() < who.expires:
                 event.clear()
                 yield
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(event.wait(), min(BEAT_SECONDS, who.expires - time.time()))
+                    await asyncio.wait_for(event.wait(), min(PING_SECONDS, who.expires - time.time()))
                 if who.recheck:
                     await who.recheck()
         except Refusal:
@@ -69,26 +69,29 @@ class Streams:
         finally:
             self._open.discard(event)
 
-    async def lists(self, who: Identity, event: asyncio.Event | None = None) -> AsyncGenerator[bool]:
-        """Whether the caller's list differs from the last one seen here. At first it does: a change may be missed."""
+    async def list_changes(self, who: Identity, event: asyncio.Event | None = None) -> AsyncGenerator[bool]:
+        """Yields, at each wakeup, whether the caller's list of tools has changed.
+
+        The first value is True, since the list may have changed between the client's last look and this stream's start.
+        """
         event, before = event or asyncio.Event(), None
         with self._box.catalogue.listening(event):
-            async with contextlib.aclosing(self.wakings(who, event)) as wakings:
-                async for _ in wakings:
+            async with contextlib.aclosing(self.wakeups(who, event)) as wakeups:
+                async for _ in wakeups:
                     tools = self._box.tools(who.caller, "mcp")
                     yield tools != before
                     before = tools
 
     async def events(self, who: Identity) -> AsyncGenerator[str]:
-        """Begins with how things stand, so a client that connects again has missed nothing."""
-        event, told = asyncio.Event(), set[int]()
+        """The REST event stream. It begins with the current state, so a client that reconnects has missed nothing."""
+        event, sent = asyncio.Event(), set[int]()
         with self._box.approvals.listening(who.caller, event):
-            async with contextlib.aclosing(self.lists(who, event)) as lists:
-                async for changed in lists:
-                    yield frame("tools", {}) if changed else BEAT
-                    # A stream keeps only the hashes of what it has told: the arguments may be large, and streams many.
-                    before, told = told, set()
-                    for text in map(functools.partial(frame, "approval"), approvals_of(self._box, who.caller)):
-                        told.add(hash(text))
+            async with contextlib.aclosing(self.list_changes(who, event)) as changes:
+                async for changed in changes:
+                    yield frame("tools", {}) if changed else PING
+                    # A stream keeps only the hashes of what it has sent: the arguments may be large, and streams many.
+                    before, sent = sent, set()
+                    for text in (frame("approval", each) for each in approvals_of(self._box, who.caller)):
+                        sent.add(hash(text))
                         if hash(text) not in before:
                             yield text

@@ -1,7 +1,7 @@
 """A provider's tool calls, and the messages that answer them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
@@ -12,12 +12,12 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.media import PDF, File
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
-from toolcrib.toolbox.lists.providers import FORMATS, Format
+from toolcrib.toolbox.lists.providers import Format, check_format
 
 NO_ID = Result("invalid", Reason.NO_ID, "The call has no id, so it cannot be answered. It did not run.")
 _TYPES: dict[str, Format] = {"function": "openai", "function_call": "openai-responses", "tool_use": "anthropic"}
 _KEYS: dict[str, Format] = {"functionCall": "gemini", "function_call": "gemini", "toolUse": "bedrock", "params": "mcp"}
-_CARRIED: dict[Format, frozenset[str]] = {
+_MEDIA_TYPES: dict[Format, frozenset[str]] = {
     "openai-responses": media.IMAGES_AND_PDF,
     "anthropic": media.IMAGES_AND_PDF,
     "gemini": media.IMAGES_AND_PDF - {"image/gif"},
@@ -37,7 +37,10 @@ class ToolCall(NamedTuple):
 
 @dataclass(slots=True)
 class Batch:
-    """`results[n]` answers `calls[n]`. Replace a pending result with its outcome, and `messages` follows."""
+    """The tool calls of one model turn, and their results.
+
+    `results[n]` answers `calls[n]`. Replace a pending result with its outcome, and `messages` follows.
+    """
 
     format: Format
     calls: list[ToolCall]
@@ -53,13 +56,15 @@ class Batch:
 
 
 def calls_in(given: object, format: Format) -> list[ToolCall]:
-    """Leaves out text, reasoning and the tools that the provider runs. Raises for what the host got wrong."""
-    if format not in FORMATS:
-        raise ToolcribError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    """The tool calls in a message or a list, without text, reasoning and the tools that the provider runs itself.
+
+    Raises ToolcribError for a mistake of the host program's, such as the wrong format, and never for the model's.
+    """
+    check_format(format)
     items = _items(given)
     for item in items:
-        if (marked := _marked(item)) not in (None, format):
-            raise ToolcribError(f"these tool calls are in the format {marked}, not {format}")
+        if (found := _format_of(item)) not in (None, format):
+            raise ToolcribError(f"these tool calls are in the format {found}, not {format}")
     return [call for item in items if (call := _call(item, format))]
 
 
@@ -71,23 +76,23 @@ def _get(item: object, *names: str) -> Any:
 
 def _items(given: object) -> list[Any]:
     if given is None or isinstance(given, list | tuple):
-        if any(isinstance(item, list) or any(map(_marked, _held(item))) for item in given or ()):
+        if any(isinstance(item, list) or any(map(_format_of, _items_in(item))) for item in given or ()):
             raise ToolcribError("expected one assistant message, not a list of messages")
         return list(given or ())
-    if not (items := _held(given)) and not _get(given, "role") and _get(given, "output") != []:
+    if not (items := _items_in(given)) and not _get(given, "role") and _get(given, "output") != []:
         raise ToolcribError(
             f"expected a list of tool calls, or the assistant message that holds them, not this {type(given).__name__}"
         )
     return items
 
 
-def _held(message: object) -> list[Any]:
+def _items_in(message: object) -> list[Any]:
     fields = (_get(message, name) for name in ("tool_calls", "content", "parts", "output"))
     return [item for field in fields if isinstance(field, list | tuple) for item in field]
 
 
-def _marked(item: object) -> Format | None:
-    """The format that an item is plainly a call in."""
+def _format_of(item: object) -> Format | None:
+    """The format of an item that is unmistakably a tool call, or None."""
     if isinstance(kind := _get(item, "type"), str):
         return _TYPES.get(kind)
     return next((format for key, format in _KEYS.items() if _get(item, key) is not None), None)
@@ -111,7 +116,7 @@ def _call(item: object, format: Format) -> ToolCall | None:
     name, kind = _get(body, "name"), _get(body, "type")
     if kind == "server_tool_use" or _get(item, "method") not in (None, "tools/call"):
         return None
-    if not _marked(item) and (kind is not None or (id is None and name is None)):
+    if not _format_of(item) and (kind is not None or (id is None and name is None)):
         return None
     if not id or type(id) is not str:
         id = id if format == "mcp" and type(id) in (int, str) else None
@@ -119,14 +124,25 @@ def _call(item: object, format: Format) -> ToolCall | None:
     return ToolCall(id, name if isinstance(name, str) else "", arguments, bool(id) or format in ("gemini", "mcp"))
 
 
+def mcp_result(result: Result) -> Json:
+    """A result as MCP's CallToolResult.
+
+    Anything but `ok` is an error with no structured content, since clients check all else against the outputSchema.
+    """
+    content = [{"type": "text", "text": result.text}] if result.content is None else result.content
+    shape: Json = {"content": content, "isError": result.status != "ok"}
+    if result.status == "ok" and isinstance(result.value, dict):
+        shape["structuredContent"] = result.value
+    return shape
+
+
 def _answer(call: ToolCall, result: Result, format: Format) -> Json:
     failed = result.status != "ok"
     if format == "mcp":
-        answer: Json = {"content": result.content or [{"type": "text", "text": result.text}], "isError": failed}
-        if not failed and isinstance(value := to_jsonable_python(result.value, inf_nan_mode="strings"), dict):
-            answer["structuredContent"] = value
+        plain = None if failed else to_jsonable_python(result.value, inf_nan_mode="strings")
+        answer = mcp_result(replace(result, value=plain, content=result.content or None))
         return answer if call.id is None else {"jsonrpc": "2.0", "id": call.id, "result": answer}
-    text, files = media.for_model(result, _CARRIED.get(format, ()))
+    text, files = media.for_model(result, _MEDIA_TYPES.get(format, ()))
     text = text if text.strip() else "(no output)"  # Some providers refuse a blank text.
     blocks = [_block(file, format, f"{call.id}-{index}") for index, file in enumerate(files)]
     match format:

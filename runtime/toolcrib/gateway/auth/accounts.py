@@ -15,12 +15,15 @@ def default_audience(namespace: str) -> str:
 
 
 class Accounts:
+    """Checks service accounts' tokens with a TokenReview, and their right to call with a SubjectAccessReview."""
+
     def __init__(self, cluster: Cluster, audience: str) -> None:
         self._cluster, self._audience = cluster, audience
 
     async def check(self, token: str, claims: Json) -> Caller:
         namespace, audience, meant = self._cluster.namespace, self._audience, claims.get("aud")
-        if audience not in (meant if isinstance(meant, list) else [meant]):  # Not ours even to show to the API server.
+        # A token that is meant for another service is passed on to nobody, not even to the API server.
+        if audience not in (meant if isinstance(meant, list) else [meant]):
             raise Refusal(401, f'The token is not for the audience "{audience}".')
         status = await self._review("authentication", "TokenReview", {"token": token, "audiences": [audience]})
         user = status.get("user", {})

@@ -1,4 +1,4 @@
-"""Who a token stands for, remembered briefly."""
+"""Who a token stands for. The answer is cached briefly, and for longer while the token cannot be checked."""
 
 import asyncio
 import functools
@@ -38,6 +38,8 @@ class Outage(Refusal):
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """An authenticated caller, and when its token expires."""
+
     caller: Caller
     person: bool
     """Whether its word counts as the user's confirmation."""
@@ -52,13 +54,15 @@ Check = Callable[[str, Json], Awaitable[Caller]]
 
 @dataclass(slots=True)
 class _Accepted:
+    """A cached identity. It is checked again after `fresh_until`, and serves in an outage until `usable_until`."""
+
     identity: Identity
     fresh_until: float
     usable_until: float
 
 
 class Identities:
-    """A token of one of `issuers` is a person's. Any other must be a service account's."""
+    """Authenticates tokens. One from any of `issuers` is a person's, and any other must be a service account's."""
 
     def __init__(self, accounts: Check, issuers: Mapping[str, Check]) -> None:
         self._accounts, self._issuers = accounts, issuers
@@ -66,6 +70,11 @@ class Identities:
         self._checking: dict[str, asyncio.Task[Identity | Refusal]] = {}
 
     async def of(self, authorization: str) -> Identity:
+        """The identity for an `Authorization` header. Raises Refusal.
+
+        Requests with the same token share one check, or each expiry of the cache would send a burst to the API server.
+        The check is a task of its own, so that a client who leaves does not cancel it for the others.
+        """
         known, now = self._accepted.get(authorization), time.time()
         if known and now < known.fresh_until:
             return known.identity

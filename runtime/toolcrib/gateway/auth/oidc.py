@@ -25,6 +25,8 @@ _ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in 
 
 @dataclass(frozen=True)
 class Provider:
+    """The `--oidc-*` options: an issuer, and how to read its tokens' claims."""
+
     issuer: str
     audience: str
     required_group: str
@@ -38,11 +40,13 @@ class Provider:
 
 
 class People:
+    """Checks people's tokens against the issuer's keys, which it fetches and caches."""
+
     def __init__(self, provider: Provider) -> None:
         if not provider.required_group:
             raise ToolcribError("--oidc-issuer needs --oidc-required-group: the group that may call tools")
         try:
-            _protected(provider.issuer)
+            _secure_url(provider.issuer)
             self._tls = ssl.create_default_context(cafile=provider.ca_file)
         except (ValueError, OSError) as error:
             raise ToolcribError(f"cannot use the OIDC issuer or its CA file: {error}") from None
@@ -122,7 +126,7 @@ class People:
         self._tried = time.monotonic()
 
     async def _get(self, session: aiohttp.ClientSession, url: str) -> Json:
-        address = _protected(url)
+        address = _secure_url(url)
         proxy = Proxies().route(address)
         async with session.get(address, ssl=self._tls, proxy=proxy, allow_redirects=False) as response:
             if response.status != 200:
@@ -130,7 +134,7 @@ class People:
             return dict(await response.json(content_type=None))
 
 
-def _protected(text: str) -> URL:
+def _secure_url(text: str) -> URL:
     url = URL(text)
     if url.scheme != "https" and (url.scheme != "http" or url.host not in LOOPBACK):
         raise ValueError(f"{text} is not an https URL")

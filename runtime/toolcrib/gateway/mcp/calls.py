@@ -1,6 +1,7 @@
 """`tools/call`, whichever way it arrives: the brief wait, the user's confirmation, and the result in MCP's shape."""
 
 import contextlib
+import dataclasses
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 from toolcrib.gateway.auth.identity import Identity
 from toolcrib.resources.base import GROUP
+from toolcrib.toolbox.batches import mcp_result
 from toolcrib.toolbox.toolbox import Toolbox
 
 META = f"{GROUP}/result"
@@ -24,7 +26,7 @@ _UNTRACED = contextlib.nullcontext()
 
 
 def traced(*carriers: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
-    """Continues the trace of the first that has one."""
+    """Continues the trace of the first carrier that has a `traceparent`."""
     for carrier in carriers:
         if "traceparent" in carrier:
             return tracing.continued({key: value for key, value in carrier.items() if isinstance(value, str)})
@@ -32,11 +34,14 @@ def traced(*carriers: Mapping[str, Any]) -> contextlib.AbstractContextManager[No
 
 
 def has_forms(capabilities: Any) -> bool:
+    """Whether a client with these capabilities can show its user a form."""
     elicitation = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
     return isinstance(elicitation, dict) and ("form" in elicitation or "url" not in elicitation)
 
 
 class McpCalls:
+    """Answers `tools/call`. A call that needs an approver waits up to `wait` seconds for one."""
+
     def __init__(self, box: Toolbox, wait: float) -> None:
         self._box, self._wait = box, wait
 
@@ -46,7 +51,7 @@ class McpCalls:
         """`forms` says that the client can ask its user: through `ask`, or without it, by sending the call again."""
         box, caller, name, arguments = self._box, who.caller, params["name"], params.get("arguments")
         if not (forms and who.person):
-            return shaped(await box.call(name, arguments, caller, wait=self._wait), version)
+            return _for_client(await box.call(name, arguments, caller, wait=self._wait), version)
         # The state needs no signature: the Toolbox checks whose approval it names, and for which arguments.
         approval, _, asked_of = str(params.get("requestState")).partition(" ")
         if not ask and asked_of == name and (reply := (params.get("inputResponses") or {}).get("confirm")):
@@ -54,24 +59,20 @@ class McpCalls:
                 result = await box.confirm(approval, caller, approve=action == "accept", arguments=arguments)
             else:
                 result = await box.resume(approval, caller, arguments=arguments)
-            return shaped(result, version)
+            return _for_client(result, version)
         result = await box.call(name, arguments, caller)
         if result.status != "pending" or not (approval := result.approval or ""):
-            return shaped(result, version)
+            return _for_client(result, version)
         # The parsed arguments are let go: the wait may be long, and the memory limit no longer counts them.
         question, result.value = _question(result), None
         if result.reason != Reason.CONFIRMATION:
             result = await box.resume(approval, caller, wait=self._wait, arguments=arguments)
         elif not ask:
-            requests = {"confirm": question}
-            return {
-                "resultType": "input_required",
-                "inputRequests": requests,
-                "requestState": f"{approval} {name}",
-            }
+            state = f"{approval} {name}"
+            return {"resultType": "input_required", "inputRequests": {"confirm": question}, "requestState": state}
         elif (action := await ask(approval, question)) in ("accept", "decline"):
             result = await box.confirm(approval, caller, approve=action == "accept", arguments=arguments)
-        return shaped(result, version)
+        return _for_client(result, version)
 
 
 def _question(pending: Result) -> Json:
@@ -81,22 +82,15 @@ def _question(pending: Result) -> Json:
     return {"method": "elicitation/create", "params": {"mode": "form"} | form}
 
 
-def shaped(result: Result, version: str) -> Json:
-    """Anything but `ok` is an error with no structured content: clients hold all else to the tool's outputSchema."""
-    about: Json = {"status": result.status, "reason": result.reason}
-    if result.revision:
-        about["revision"] = result.revision
-    if result.approval:
-        about["approval"] = result.approval
-    if result.retry_after is not None:
-        about["retryAfter"] = result.retry_after
-    ok = result.status == "ok"
-    shape: Json = {"content": [{"type": "text", "text": result.text}], "isError": not ok, "_meta": {META: about}}
-    if ok and isinstance(result.value, dict):
-        shape["structuredContent"] = result.value
+def _for_client(result: Result, version: str) -> Json:
+    """The result as this revision of MCP has it, with Toolcrib's own fields in `_meta`."""
+    about = {"status": result.status, "reason": result.reason}
+    optional = {"revision": result.revision, "approval": result.approval, "retryAfter": result.retry_after}
+    shape = mcp_result(result)
+    shape["_meta"] = {META: about | {key: value for key, value in optional.items() if value is not None}}
     if version in MODERN_PROTOCOL_VERSIONS:
         shape["resultType"] = "complete"
-    if result.content is not None:
-        with contextlib.suppress(ValidationError):  # Blocks that this revision lacks give way to the text.
-            return serialize_server_result("tools/call", version, shape | {"content": result.content})
-    return shape
+    try:
+        return shape if result.content is None else serialize_server_result("tools/call", version, shape)
+    except ValidationError:  # It has blocks that this revision lacks, so the client gets the text instead.
+        return _for_client(dataclasses.replace(result, content=None), version)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
@@ -17,6 +18,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.gateway.auth.identity import Identity
 from toolcrib.gateway.mcp.calls import McpCalls, has_forms, traced
 from toolcrib.gateway.streams import Streams
+from toolcrib.policy.snapshot import Tool
 from toolcrib.toolbox.toolbox import Toolbox
 
 VERSION = importlib.metadata.version("toolcrib")
@@ -24,12 +26,15 @@ Context = ServerRequestContext[Any, Any]
 
 
 class McpServer(Server[Any]):
+    """Handles MCP requests on either transport. `identify` says who sent one."""
+
     def __init__(self, box: Toolbox, streams: Streams, wait: float, identify: Callable[[Context], Identity]) -> None:
         super().__init__("toolcrib", version=VERSION, get_tool_input_schema=self.schema_with_headers)
         self.middleware.clear()  # The call path makes the span.
         self._box, self._streams, self._identify = box, streams, identify
         self.calls = McpCalls(box, wait)
         self.running = 0
+        self._header_schemas: WeakKeyDictionary[Tool, Json | None] = WeakKeyDictionary()
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
@@ -39,16 +44,12 @@ class McpServer(Server[Any]):
 
     def schema_with_headers(self, name: str) -> Json | None:
         """A tool's schema, if it has clients repeat arguments in headers, and every caller is given the same one."""
-        catalogue = self._box.catalogue
-        tool = catalogue.snapshot.tools.get(catalogue.resolve(name))
-        if tool is None:
-            return None
-        schema, *others = [version.revision.definition.parameters for version in tool.prepared_revisions]
-        kept = tool.prepared_revisions[0].exports
-        if "headers" not in kept:
-            kept["headers"] = {"map": x_mcp_header_map(schema)}
-        same = kept["headers"]["map"] and all(other == schema for other in others)
-        return schema if same and isinstance(schema, dict) else None
+        tool = self._box.catalogue.snapshot.tools.get(self._box.catalogue.resolve(name))
+        if tool and tool not in self._header_schemas:
+            schema, *others = [prepared.revision.definition.parameters for prepared in tool.prepared_revisions]
+            applies = x_mcp_header_map(schema) and all(other == schema for other in others)
+            self._header_schemas[tool] = schema if applies and isinstance(schema, dict) else None
+        return self._header_schemas[tool] if tool else None
 
     def listing(self, who: Identity) -> Json:
         tools = self._box.tools(who.caller, "mcp")
@@ -78,21 +79,22 @@ class McpServer(Server[Any]):
     async def _listen(self, context: Context, params: types.SubscriptionsListenRequestParams) -> Json:
         meta: Json = {SUBSCRIPTION_ID_META_KEY: context.request_id}
         wanted = params.notifications.tools_list_changed or None
-        terms = types.SubscriptionsAcknowledgedNotificationParams(
+        granted = types.SubscriptionsAcknowledgedNotificationParams(
             notifications=types.SubscriptionFilter(tools_list_changed=wanted), _meta=meta
         )
         send = context.session.send_notification
-        async with contextlib.aclosing(self._streams.lists(self._identify(context))) as lists:
-            await anext(lists, None)  # Whatever changes after the acknowledgement is told.
-            await send(types.SubscriptionsAcknowledgedNotification(params=terms), context.request_id)
-            async for changed in lists:
+        async with contextlib.aclosing(self._streams.list_changes(self._identify(context))) as changes:
+            # Listening starts before the acknowledgement, or a change just after it could be missed.
+            await anext(changes, None)
+            await send(types.SubscriptionsAcknowledgedNotification(params=granted), context.request_id)
+            async for changed in changes:
                 if changed and wanted:
                     await send(event_to_notification(ToolsListChanged(), meta), context.request_id)
         return {"resultType": "complete", "_meta": meta}
 
     async def announce_changes(self, context: Context, _: types.NotificationParams) -> None:
-        """For a connection that began with `initialize`, and lasts."""
-        async with contextlib.aclosing(self._streams.lists(self._identify(context))) as lists:
-            async for changed in lists:
+        """Tells a client on standard input, which began with `initialize`, whenever its list changes."""
+        async with contextlib.aclosing(self._streams.list_changes(self._identify(context))) as changes:
+            async for changed in changes:
                 if changed:
                     await context.session.send_tool_list_changed()

@@ -10,16 +10,19 @@ from toolcrib.policy.policy import BoundRule, Policy
 from toolcrib.policy.snapshot import PolicySet
 
 
-def _bears_on_lists(rule: BoundRule) -> bool:
+def _affects_lists(rule: BoundRule) -> bool:
     return rule.enforced and (rule.action == "Grant" or (rule.action == "Deny" and not rule.conditional))
 
 
 class Audiences:
-    """An audience is a set of such rules, one bit for each. Whether a tool is hidden is always the verdict's word."""
+    """Finds a caller's audience: the set of those rules that cover the caller, as an integer with one bit for each.
+
+    An audience is only a key for caches. Whether a tool is hidden is always decided by `PolicySet.verdict`.
+    """
 
     def __init__(self, policies: PolicySet) -> None:
         self.policies = policies
-        rules = [rule for policy in policies.all for rule in policy.rules if _bears_on_lists(rule)]
+        rules = [rule for policy in policies.all for rule in policy.rules if _affects_lists(rule)]
         self._bits = {rule: 1 << index for index, rule in enumerate(rules)}
         self._masks = {policy: sum(self._bits.get(rule, 0) for rule in policy.rules) for policy in policies.all}
         self._tested = [

@@ -12,6 +12,8 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 
 
 class FrozenDict(dict[str, Any]):
+    """A dict that refuses changes."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
@@ -20,6 +22,8 @@ class FrozenDict(dict[str, Any]):
 
 
 class FrozenList(list[Any]):
+    """A list that refuses changes."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse

@@ -11,16 +11,16 @@ from toolcrib.policy.snapshot import PreparedRevision, Tool
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.lists.audiences import Audiences
 from toolcrib.toolbox.lists.frozen import frozen
-from toolcrib.toolbox.lists.providers import FORMATS, MAX_TOOLS, STRICT_FORMATS, Format, entry
-from toolcrib.toolbox.lists.search import Index
+from toolcrib.toolbox.lists.providers import MAX_TOOLS, STRICT_FORMATS, Format, check_format, entry
+from toolcrib.toolbox.lists.search import SearchIndex
 
 _ENTRIES_KEPT = 2_000_000
 
 
-class _Shelf:
-    """The catalogue between two changes."""
+class _CatalogueView:
+    """The catalogue as it stands between two changes, with the lists that have been made from it."""
 
-    def __init__(self, catalogue: Catalogue, change: object, before: "_Shelf | None") -> None:
+    def __init__(self, catalogue: Catalogue, change: object, before: "_CatalogueView | None") -> None:
         self.change = change
         snapshot = catalogue.snapshot
         policies, tools = snapshot.policies, [snapshot.tools[name] for name in sorted(snapshot.tools)]
@@ -36,44 +36,40 @@ class _Shelf:
         ]
         alike: dict[Access, Tool] = {access: tool for _, access, tool in self._rows}
         self._needs = {
-            access: frozenset(
-                name for restrictions in tool.all_restrictions for name in restrictions.required_permissions
-            )
+            access: frozenset(name for each in tool.all_restrictions for name in each.required_permissions)
             for access, tool in alike.items()
         }
         self.needed = frozenset[str]().union(*self._needs.values())
         self.lists: dict[object, list[Json]] = {}
         self.bound = min(1024, 1 + _ENTRIES_KEPT // (1 + len(tools)))
 
-    def offered(
-        self, caller: Caller, audience: int, held: frozenset[str], permission: str | None
-    ) -> list[PreparedRevision]:
+    def offered(self, caller: Caller, audience: int, held: frozenset[str], only: str | None) -> list[PreparedRevision]:
+        """What a caller with the permissions `held` may use. With `only`, just the tools that need that permission."""
         shows = self.audiences.shows
         shown = {
             access
             for access, needs in self._needs.items()
-            if (permission is None or permission in needs) and shows(access, caller, audience, needs and needs & held)
+            if (only is None or only in needs) and shows(access, caller, audience, needs and needs & held)
         }
-        return [
-            prepared
-            for prepared, access, tool in self._rows
-            if access in shown and tool.revision_for(caller) is prepared
-        ]
+        return [each for each, access, tool in self._rows if access in shown and tool.revision_for(caller) is each]
 
 
 class Lists:
+    """Makes and caches the lists that `Toolbox.tools` returns."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._change = object()
-        self._shelf: _Shelf | None = None
+        self._view: _CatalogueView | None = None
         catalogue.observers.append(self._changed)
 
     def _changed(self) -> None:
+        """Each change gets a new token. With a flag, a change during the making of a view could be lost."""
         self._change = object()
 
     @functools.cached_property
-    def _index(self) -> Index:
-        return Index()
+    def _index(self) -> SearchIndex:
+        return SearchIndex()
 
     def tools(
         self,
@@ -88,28 +84,25 @@ class Lists:
     ) -> list[Json]:
         """The list and its entries are the caller's own. What the entries hold is shared and read-only."""
         _check(format, strict, limit, group=group, permission=permission, query=query)
-        shelf = self._shelf
-        if shelf is None or shelf.change is not self._change:
-            shelf = self._shelf = _Shelf(self._catalogue, self._change, shelf)
-        audience, held = shelf.audiences.of(caller), shelf.needed.intersection(caller.permissions)
-        given = tuple(tool.revision_for(caller) for tool in shelf.varying)
+        view = self._view
+        if view is None or view.change is not self._change:
+            view = self._view = _CatalogueView(self._catalogue, self._change, view)
+        audience, held = view.audiences.of(caller), view.needed.intersection(caller.permissions)
+        given = tuple(tool.revision_for(caller) for tool in view.varying)
         key = audience, held, given, format, strict, group, permission, query, limit
-        entries = shelf.lists.get(key)
+        entries = view.lists.get(key)
         if entries is None:
-            prepared_revisions = shelf.offered(caller, audience, held, permission)
+            offered = view.offered(caller, audience, held, permission)
             if group is not None:
-                prepared_revisions = [
-                    prepared for prepared in prepared_revisions if prepared.revision.restrictions.group == group
-                ]
+                offered = [prepared for prepared in offered if prepared.revision.restrictions.group == group]
             if query is not None:
-                prepared_revisions = self._index.ranked(query, shelf.prepared_revisions, set(prepared_revisions))
-            entries = keep(shelf.lists, key, _entries(prepared_revisions[:limit], format, strict), shelf.bound)
+                offered = self._index.ranked(query, view.prepared_revisions, set(offered))
+            entries = keep(view.lists, key, _entries(offered[:limit], format, strict), view.bound)
         return list(map(dict.copy, entries))
 
 
 def _check(format: Format, strict: bool, limit: int | None, **texts: str | None) -> None:
-    if format not in FORMATS:
-        raise ToolcribError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    check_format(format)
     if strict and format not in STRICT_FORMATS:
         raise ToolcribError(f"strict is for the formats {' and '.join(STRICT_FORMATS)}, not {format}")
     if limit is not None and (type(limit) is not int or limit < 1):
@@ -119,15 +112,15 @@ def _check(format: Format, strict: bool, limit: int | None, **texts: str | None)
             raise ToolcribError(f"{name} must be a string, not {type(text).__name__}")
 
 
-def _entries(prepared_revisions: list[PreparedRevision], format: Format, strict: bool) -> list[Json]:
-    if len(prepared_revisions) > MAX_TOOLS.get(format, len(prepared_revisions)):
+def _entries(offered: list[PreparedRevision], format: Format, strict: bool) -> list[Json]:
+    if len(offered) > MAX_TOOLS.get(format, len(offered)):
         raise ToolcribError(
-            f"{len(prepared_revisions)} tools are too many for the {format} format, which takes {MAX_TOOLS[format]}. "
+            f"{len(offered)} tools are too many for the {format} format, which takes {MAX_TOOLS[format]}. "
             "Narrow the list with group=, permission=, or query= and limit=, or hide tools with a Deny policy."
         )
     key = f"{format}, strict" if strict else format
-    for prepared in prepared_revisions:
+    for prepared in offered:
         if key not in prepared.exports:
             revision = prepared.revision
             prepared.exports[key] = dict(frozen(entry(revision.restrictions.name, revision.definition, format, strict)))
-    return [prepared.exports[key] for prepared in prepared_revisions]
+    return [prepared.exports[key] for prepared in offered]

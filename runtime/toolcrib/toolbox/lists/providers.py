@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from toolcrib.core import jsontext, names
+from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Placement
 from toolcrib.resources.tool import Definition
@@ -17,11 +18,16 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 MAX_TOOLS = {"openai": 128, "gemini": 512}
 
 
+def check_format(format: Format) -> None:
+    if format not in FORMATS:
+        raise ToolcribError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+
+
 def entry(name: str, definition: Definition, format: Format, strict: bool = False) -> Json:
     assert isinstance(definition.parameters, dict)
     schema = tidy(definition.parameters)
-    for spot in definition.http.place if definition.http else ():
-        _explain_name(schema.get("properties", {}), spot)
+    for placement in definition.http.place if definition.http else ():
+        _explain_name(schema.get("properties", {}), placement)
     accepted = names.MCP if format == "mcp" else names.PORTABLE
     description = name if definition.description.isspace() else definition.description
     about: Json = {"name": names.exported(name, accepted), "description": description}
@@ -41,15 +47,15 @@ def entry(name: str, definition: Definition, format: Format, strict: bool = Fals
             return about | {key: _without_booleans(each) for key, each in schemas.items()}
 
 
-def _explain_name(properties: Json, spot: Placement) -> None:
+def _explain_name(properties: Json, placement: Placement) -> None:
     """Says what an argument stands for, if it could not have its own name: `price>=` and `price<=` both lose theirs.
 
     This is added to the list and not to the Tool, whose revision and accepted digest would change.
     """
-    own = "body" if spot.where == "body" else spot.name or spot.argument
-    lost = own != spot.argument and (own in properties or not PORTABLE_KEY.fullmatch(own))
-    if lost and isinstance(schema := properties.get(spot.argument), dict):
-        what = "request's body" if spot.where == "body" else f"{spot.where} parameter {jsontext.dump(own)}"
+    own = "body" if placement.where == "body" else placement.name or placement.argument
+    lost = own != placement.argument and (own in properties or not PORTABLE_KEY.fullmatch(own))
+    if lost and isinstance(schema := properties.get(placement.argument), dict):
+        what = "request's body" if placement.where == "body" else f"{placement.where} parameter {jsontext.dump(own)}"
         schema["description"] = f"Sent as the {what}. {schema.get('description', '')}".strip()
 
 

@@ -32,7 +32,9 @@ def _columns(prepared: PreparedRevision) -> list[str]:
     return [" ".join(_words(text)) for text in (revision.restrictions.name, about, " ".join(revision.argument_names))]
 
 
-class Index:
+class SearchIndex:
+    """A full-text index of revisions, in memory. Each search first brings it up to date."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
@@ -40,7 +42,7 @@ class Index:
         self._db.execute("CREATE VIRTUAL TABLE tools USING fts5(name, about, arguments, tokenize='porter unicode61')")
         self._rows: dict[int, tuple[str, PreparedRevision]] = {}
         self._numbers = itertools.count()
-        self._holds: frozenset[PreparedRevision] = frozenset()
+        self._indexed: frozenset[PreparedRevision] = frozenset()
 
     def ranked(
         self, query: str, every: frozenset[PreparedRevision], among: Container[PreparedRevision]
@@ -53,7 +55,7 @@ class Index:
             return []
         match = " OR ".join(f'"{word}"' for word in words)
         with self._lock:
-            if every is not self._holds:
+            if every is not self._indexed:
                 self._update(every)
             hits = self._db.execute("SELECT bm25(tools, 5, 1, 0.5), rowid FROM tools WHERE tools MATCH ?", [match])
             found = [(score, *row) for score, number in hits if (row := self._rows[number])[1] in among]
@@ -64,8 +66,8 @@ class Index:
             for number in [number for number, (_, prepared) in self._rows.items() if prepared not in every]:
                 self._db.execute("DELETE FROM tools WHERE rowid = ?", [number])
                 del self._rows[number]
-            for prepared in every - self._holds:
+            for prepared in every - self._indexed:
                 self._rows[number := next(self._numbers)] = prepared.revision.restrictions.name, prepared
                 row = [number, *_columns(prepared)]
                 self._db.execute("INSERT INTO tools(rowid, name, about, arguments) VALUES (?, ?, ?, ?)", row)
-        self._holds = every
+        self._indexed = every
