@@ -27,7 +27,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, denied
 from toolcrib.integrations import returns
-from toolcrib.integrations.returns import Originals, Part
+from toolcrib.integrations.returns import Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, has_started, request, run_context
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox.toolbox import Toolbox
@@ -71,7 +71,7 @@ class ToolcribMiddleware(MiddlewareBase):
         return await next_handler()
 
 
-class _StandIn(ToolBase):
+class _PlaceholderTool(ToolBase):
     """What AgentScope checks a call against. It lets everything through, for Toolcrib to judge."""
 
     is_concurrency_safe, is_read_only = True, False
@@ -113,12 +113,11 @@ class _Reply:
         every = [group.name for group in self.own.tool_groups]
         owned = await self.own.get_tool_schemas(every) if len(every) > 1 else schemas
         taken = {schema["function"]["name"] for schema in owned}
-        for tool in self._bridge.tools(self._agent):
-            if tool["name"] in taken:
-                _warn_of_clash(tool["name"])
-                continue
-            function = {"name": tool["name"], "description": tool["description"], "parameters": tool["parameters"]}
-            schemas.append({"type": "function", "function": function})
+        for schema in self._bridge.functions(self._agent):
+            if (name := schema["function"]["name"]) in taken:
+                _warn_of_clash(name)
+            else:
+                schemas.append(schema)
         return schemas
 
     async def check_tool_available(self, tool_name: str, activated_groups: list[str]) -> ToolBase:
@@ -137,7 +136,7 @@ class _Reply:
                     call.input = jsontext.dump(read(call.input))
                 except Halt:
                     call.input = "{}"
-        return _StandIn(tool_name)
+        return _PlaceholderTool(tool_name)
 
     def restore_inputs(self) -> None:
         while self._written:
@@ -150,16 +149,14 @@ class _Reply:
                 yield chunk
             return
         overruled = tool_call.id in pending(state) and tool_call.id not in self.confirmed  # By another middleware.
-        originals = Originals(ToolResponse)
-        with originals.collecting():
-            result = await self._result(tool_call)
+        result, original = await returns.with_original(self._result(tool_call), ToolResponse)
         if result.status == "pending" and not overruled and state.permission_context.mode != PermissionMode.DONT_ASK:
             # The agent tries again a call that has no result, and its permission check then makes the pause.
             pending(state)[tool_call.id] = request(result)
             return
         pending(state).pop(tool_call.id, None)
         chunk = self._chunk(result)
-        if original := originals.of(result):
+        if original:
             chunk.metadata = original.metadata | chunk.metadata
         yield chunk
         yield ToolResponse(id=tool_call.id).append_chunk(chunk)
@@ -248,13 +245,13 @@ def register(box: Toolbox, tool: ToolBase | Callable[..., Any], name: str | None
         value = await value if inspect.isawaitable(value) else value
         if isinstance(value, Generator | AsyncGenerator):
             stream = await FunctionTool(lambda: cast(Stream, value), name, name, {"type": "object"}).call()
-            return _gathered([chunk async for chunk in cast(Stream, stream)])
-        return _gathered([value]) if isinstance(value, ToolChunk | ToolResponse) else value
+            return _for_toolcrib([chunk async for chunk in cast(Stream, stream)])
+        return _for_toolcrib([value]) if isinstance(value, ToolChunk | ToolResponse) else value
 
     box.register(run, name)
 
 
-def _gathered(chunks: list[Any]) -> Any:
+def _for_toolcrib(chunks: list[Any]) -> Any:
     response = functools.reduce(ToolResponse.append_chunk, chunks, ToolResponse())
     parts = [_part(block) for block in response.content]
     if response.state != ToolResultState.SUCCESS:

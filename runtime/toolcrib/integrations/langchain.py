@@ -19,9 +19,8 @@ from pydantic_core import from_json, to_json
 from toolcrib.core import media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
-from toolcrib.integrations import shared
-from toolcrib.integrations.langchain_tools import DIRECT, Output, Returned, messages_in, register
-from toolcrib.integrations.returns import Originals
+from toolcrib.integrations import returns, shared
+from toolcrib.integrations.langchain_tools import DIRECT, Output, ToolOutput, messages_in, register
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox.toolbox import Toolbox
 
@@ -44,9 +43,7 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
 
     def definitions(self, runtime: Runtime[Any]) -> list[Json]:
         """For `bind_tools`. They are copies, since some models edit a schema in place."""
-        fields = ("name", "description", "parameters")
-        tools = from_json(to_json(self._bridge.tools(runtime)))
-        return [{"type": "function", "function": {field: tool[field] for field in fields}} for tool in tools]
+        return cast(list[Json], from_json(to_json(self._bridge.functions(runtime))))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -124,7 +121,7 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
         return [Command(update=update), *commands] if commands else update or None
 
     async def _close(self, context: ToolRuntime[Any, Any], paused: ToolMessage) -> ToolMessage:
-        """A pause that the user wrote past says that its call has not run, which is checked here, once."""
+        """Ends a pause that the user left by writing a new message. If its call did run, the message now says so."""
         if result := await self._bridge.earlier_outcome(context, paused.response_metadata[_PAUSED]["approval"]):
             return _message(paused.name, paused.tool_call_id, result, paused.id)
         return paused.model_copy(update={"response_metadata": {}})
@@ -132,10 +129,8 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
 
 async def _outputs(call: ToolCall, running: Awaitable[Result], replaces: str | None = None) -> list[Output]:
     """The call's ToolMessage, with all else that a registered tool returned."""
-    originals = Originals(Returned)
-    with originals.collecting():
-        result = await running
-    message, returned = _message(call["name"], call["id"], result, replaces), originals.of(result)
+    result, returned = await returns.with_original(running, ToolOutput)
+    message = _message(call["name"], call["id"], result, replaces)
     return returned.around(message, result) if returned else [message]
 
 

@@ -24,7 +24,7 @@ _FIELDS = _PAYLOADS | {"type", "id", "index", "extras", "annotations", "mime_typ
 _FIELDS |= {"filename", "title", "content", "context", "citations", "cache_control"}
 
 
-class Returned(NamedTuple):
+class ToolOutput(NamedTuple):
     """What a tool gave: its message for the model, that message as Toolcrib's text, and any Commands."""
 
     message: ToolMessage | None
@@ -69,7 +69,7 @@ def register(box: Toolbox, tool: BaseTool, name: str | None = None) -> None:
         answers = [message for each in outputs for message in messages_in(each) if isinstance(message, ToolMessage)]
         message = next((each for each in reversed(answers) if not commands or each.tool_call_id == id), None)
         parts = _parts(message) if message else []
-        original = Returned(message, None, commands, tool.return_direct)
+        original = ToolOutput(message, None, commands, tool.return_direct)
         if message and message.status == "error":
             raise returns.keep(original, returns.failure(returns.text_of(parts)))
         if message and message is output and not isinstance(value, ToolMessage) and not _has_blocks(message):

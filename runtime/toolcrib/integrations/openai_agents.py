@@ -1,10 +1,11 @@
 """The OpenAI Agents SDK: `attach(agent, box, caller)`, and `run_config(box, caller)` for its runs."""
 
 import dataclasses
+import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 from weakref import WeakValueDictionary
 
 from agents import (
@@ -32,7 +33,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
-from toolcrib.integrations.returns import Originals, Part
+from toolcrib.integrations.returns import Part, Returned
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox.toolbox import Toolbox
 
@@ -47,12 +48,14 @@ def attach(
     bridge = _Bridge(box, caller, **narrowing)
 
     class Attached(type(agent)):  # type: ignore[misc]
+        """The agent's own class, with the Toolbox's tools added. `Agent.clone` keeps the class."""
+
         _toolcrib = bridge
 
         async def get_all_tools(self, run_context: Context) -> list[Tool]:
             own: list[Tool] = await super().get_all_tools(run_context)
             taken = {tool.name for tool in own}
-            return own + [tool for tool in await _Turn(bridge, self, run_context).tools() if tool.name not in taken]
+            return own + [tool for tool in await _Tools(bridge, self).build(run_context) if tool.name not in taken]
 
     agent.__class__ = Attached
     agent.hooks = _Hooks(bridge, agent.hooks or AgentHooks())
@@ -79,9 +82,8 @@ def register(box: Toolbox, tool: FunctionTool | Callable[..., Any], name: str | 
         switch = tool.is_enabled is not True
         shared.refuse_guards(tool.name, needs_approval=tool.needs_approval, guardrails=guardrails, is_enabled=switch)
         name, tool = name or tool.name, tool.__wrapped__
-    if function_schema(tool, strict_json_schema=False).takes_context:
-        tool = shared.with_context(tool, next(iter(inspect.signature(tool).parameters)))
-    box.register(shared.adapted(tool, _for_toolcrib), name)
+    takes_context = function_schema(tool, strict_json_schema=False).takes_context
+    box.register(shared.adapted(tool, _for_toolcrib, takes_context=takes_context), name)
 
 
 def request(context: Context, interruption: ToolApprovalItem) -> Json | None:
@@ -95,7 +97,7 @@ def request(context: Context, interruption: ToolApprovalItem) -> Json | None:
     return dict(found) if found else None
 
 
-class _Request(dict[str, Any]):
+class _PauseRequest(dict[str, Any]):
     """What to show the user, in a dict that can be referred to weakly."""
 
 
@@ -108,12 +110,12 @@ class _Bridge(Bridge[Context]):
 
     def __init__(self, box: Toolbox, caller: CallerSource[Context], **narrowing: Unpack[Narrowing]) -> None:
         super().__init__(box, caller, **narrowing)
-        self.requests: WeakValueDictionary[tuple[Caller | None, str, str, str], _Request] = WeakValueDictionary()
+        self.requests: WeakValueDictionary[tuple[Caller | None, str, str, str], _PauseRequest] = WeakValueDictionary()
 
     def list_request(self, agent: Agent[Any], context: Context, call_id: str, note: Json) -> None:
         if "request" in note:
             key = self.caller(context), agent.name, call_id, note.get("fingerprint", "")
-            listed = self.requests.setdefault(key, _Request())
+            listed = self.requests.setdefault(key, _PauseRequest())
             listed.update(note["request"])
             vars(context).setdefault("_toolcrib_requests", {})[key] = listed
 
@@ -125,7 +127,11 @@ def _fingerprint(arguments: str | Json | None) -> str:
 
 
 class _Notes:
-    """An agent's held calls, by id. The only text that a RunState keeps for a tool is a rejection's message."""
+    """What is known of an agent's paused calls, by id. It must survive when the host saves and loads the RunState.
+
+    The only text that a RunState keeps for a tool is a rejection's message, so the notes are stored as the rejection
+    of a call that does not exist.
+    """
 
     def __init__(self, agent: Agent[Any], context: Context) -> None:
         self._agent, self._context, self._key = agent, context, f"toolcrib:{agent.name}"
@@ -144,32 +150,48 @@ class _Notes:
         self._context.reject_tool(ToolApprovalItem(self._agent, holder), rejection_message=json.dumps(notes))
 
 
-class _Turn:
-    def __init__(self, bridge: _Bridge, agent: Agent[Any], context: Context) -> None:
-        self._bridge, self._agent, self._context = bridge, agent, context
+class _Tools:
+    """The FunctionTools that one agent is given, and what happens when the model calls them."""
 
-    async def tools(self) -> list[FunctionTool]:
-        entries = {entry["name"]: entry for entry in self._bridge.tools(self._context)}
-        notes = _Notes(self._agent, self._context)
+    def __init__(self, bridge: _Bridge, agent: Agent[Any]) -> None:
+        self._bridge, self._agent = bridge, agent
+
+    async def build(self, context: Context) -> list[FunctionTool]:
+        entries = {entry["name"]: entry for entry in self._bridge.tools(context)}
+        notes = _Notes(self._agent, context)
         for call_id, note in notes.read().items():
-            self._bridge.list_request(self._agent, self._context, call_id, note)
+            self._bridge.list_request(self._agent, context, call_id, note)
             # It is being resumed, and needs its answer even if its tool is gone.
             entries.setdefault(note["name"], {"description": "", "parameters": {"type": "object"}})
-            if "request" in note and self._context.is_tool_approved(note["name"], call_id) is False:
-                if result := await self._bridge.decline(self._context, note["request"]["approval"]):
+            if "request" in note and context.is_tool_approved(note["name"], call_id) is False:
+                if result := await self._bridge.decline(context, note["request"]["approval"]):
                     # The SDK is about to tell the model that the call was rejected, but it has run.
-                    for record in self._context._approval_records_for_key(note["name"], call_id=call_id):
+                    for record in context._approval_records_for_key(note["name"], call_id=call_id):
                         record.rejection_messages[call_id] = result.text
                 notes.take(call_id)
-        return [self._tool(name, entry) for name, entry in entries.items()]
+        return [self._tool(name, entry["description"], entry["parameters"]) for name, entry in entries.items()]
 
-    def _tool(self, name: str, entry: Json) -> FunctionTool:
-        async def needs_approval(context: Context, arguments: Json, call_id: str) -> bool:
-            return await _hold(self._bridge, self._agent, context, name, arguments, call_id)
+    def _tool(self, name: str, description: str, parameters: Json) -> FunctionTool:
+        needs_approval = functools.partial(self.needs_approval, name)
+        return FunctionTool(name, description, parameters, self._invoke, False, needs_approval=needs_approval)
 
-        return FunctionTool(
-            name, entry["description"], entry["parameters"], self._invoke, False, needs_approval=needs_approval
-        )
+    async def needs_approval(self, name: str, context: Context, arguments: Any, call_id: str) -> bool:
+        """Opens an approval if the call needs one, and says whether the call now waits for it.
+
+        Any other call is only checked here. If it ran now, it would get round the SDK's guardrails, which come later.
+        """
+        bridge, notes = self._bridge, _Notes(self._agent, context)
+        if held := notes.read().get(call_id):
+            return "request" in held
+        if (await bridge.box.check(name, arguments, bridge.caller(context))).status != "pending":
+            return False
+        result = await bridge.call(context, name, arguments)
+        pending = result.status == "pending"
+        note: Json = {"request": shared.request(result)} if pending else {"text": result.text}
+        note |= {"name": name, "fingerprint": _fingerprint(arguments)}
+        notes.write(notes.read() | {call_id: note})
+        bridge.list_request(self._agent, context, call_id, note)
+        return pending
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         note = _Notes(self._agent, context).take(context.tool_call_id)
@@ -182,24 +204,8 @@ class _Turn:
         return await _output(self._bridge.answer(context, approval, arguments, approve=True, wait=wait))
 
 
-async def _hold(bridge: _Bridge, agent: Agent[Any], context: Context, name: str, arguments: Any, call_id: str) -> bool:
-    """Opens an approval if the call needs one, and says whether it waits. Other calls run after the SDK's guards."""
-    notes = _Notes(agent, context)
-    if held := notes.read().get(call_id):
-        return "request" in held
-    if (await bridge.box.check(name, arguments, bridge.caller(context))).status != "pending":
-        return False
-    result = await bridge.call(context, name, arguments)
-    pending = result.status == "pending"
-    note: Json = {"request": shared.request(result)} if pending else {"text": result.text}
-    note |= {"name": name, "fingerprint": _fingerprint(arguments)}
-    notes.write(notes.read() | {call_id: note})
-    bridge.list_request(agent, context, call_id, note)
-    return pending
-
-
 class _Hooks(AgentHooks[Any]):
-    """Sees to the calls for which the SDK skips `needs_approval`, and passes everything on to the agent's hooks."""
+    """Handles the calls for which the SDK skips `needs_approval`, and passes everything on to the agent's hooks."""
 
     def __init__(self, bridge: _Bridge, hooks: Any) -> None:
         self._bridge, self._hooks = bridge, hooks
@@ -212,20 +218,13 @@ class _Hooks(AgentHooks[Any]):
         for call in response.output:
             if not isinstance(call, ResponseFunctionToolCall) or call.namespace or not self._bridge.knows(call.name):
                 continue
-            standing = context.is_tool_approved(call.name, call.call_id)  # From `always_approve` or `always_reject`.
+            decided = context.is_tool_approved(call.name, call.call_id)  # From `always_approve` or `always_reject`.
             # The SDK interrupts the run for any arguments that are not a JSON object.
-            skipped = standing or (standing is None and parse_function_tool_arguments(call.arguments) is None)
+            skipped = decided or (decided is None and parse_function_tool_arguments(call.arguments) is None)
             if not skipped or any(tool.name == call.name for tool in await Agent.get_all_tools(agent, context)):
                 continue
-            if not await _hold(self._bridge, agent, context, call.name, call.arguments, call.call_id):
+            if not await _Tools(self._bridge, agent).needs_approval(call.name, context, call.arguments, call.call_id):
                 context.approve_tool(ToolApprovalItem(agent, call))
-
-
-class _Returned(NamedTuple):
-    """A function's ToolOutput objects, and the text that Toolcrib made of them."""
-
-    value: Any
-    text: str | None
 
 
 def _for_toolcrib(value: Any) -> Any:
@@ -246,14 +245,12 @@ def _for_toolcrib(value: Any) -> Any:
                 parts.append(returns.linked(data) if is_url else returns.file("application/octet-stream", data))
             case _:
                 parts.append(output.model_dump_json(exclude_none=True))
-    return returns.keep(_Returned(value, returns.intact_text(parts)), returns.content(parts)) if parts else value
+    return returns.keep_parts(value, parts) if parts else value
 
 
 async def _output(running: Awaitable[Result]) -> Any:
-    originals = Originals(_Returned)
-    with originals.collecting():
-        result = await running
-    if (returned := originals.of(result)) and returned.text == result.text:  # Toolcrib has changed nothing.
+    result, returned = await returns.with_original(running, Returned)
+    if returned and returned.text == result.text:  # Toolcrib has changed nothing.
         return returned.value
     text, files = media.for_model(result, media.IMAGES_AND_PDF)
     return [ToolOutputText(text=text), *map(_file, files)] if files else text

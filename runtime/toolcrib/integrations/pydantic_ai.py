@@ -1,9 +1,8 @@
 """Pydantic AI: `Agent(..., toolsets=[toolset(box, caller)])`."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, Unpack
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, Tool, ToolDefinition, ToolReturn
 from pydantic_ai.exceptions import ToolFailed
@@ -14,7 +13,7 @@ from toolcrib.core import media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
-from toolcrib.integrations.returns import Originals, Part
+from toolcrib.integrations.returns import Part, Returned
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox.toolbox import Toolbox
 
@@ -34,26 +33,15 @@ def register(box: Toolbox, tool: Tool[Any] | Callable[..., Any], name: str | Non
     tool = tool if isinstance(tool, Tool) else Tool(tool)
     guards = {guard: getattr(tool, guard) for guard in ("requires_approval", "prepare", "args_validator")}
     shared.refuse_guards(tool.name, **guards)
-    function: Callable[..., Any] = tool.function
-    if tool.takes_ctx:
-        function = shared.with_context(function, next(iter(inspect.signature(function).parameters)))
-    box.register(shared.adapted(function, _for_toolcrib), name or tool.name)
-
-
-class _Returned(NamedTuple):
-    """A function's ToolReturn or files, and the text that Toolcrib made of them."""
-
-    value: Any
-    text: str | None
+    box.register(shared.adapted(tool.function, _for_toolcrib, takes_context=tool.takes_ctx), name or tool.name)
 
 
 def _for_toolcrib(value: Any) -> Any:
     """A ToolReturn's metadata is not for the model, and files are not JSON. Any other value is left as it is."""
     shown, more = (value.return_value, value.content) if isinstance(value, ToolReturn) else (value, None)
     if more or any(isinstance(item, BinaryContent | FileUrl) for item in _items(shown)):
-        parts = [_part(item) for item in (*_items(shown), *_items(more or []))]
-        return returns.keep(_Returned(value, returns.intact_text(parts)), returns.content(parts))
-    return value if shown is value else returns.keep(_Returned(value, None), shown)
+        return returns.keep_parts(value, [_part(item) for item in (*_items(shown), *_items(more or []))])
+    return value if shown is value else returns.keep(Returned(value, None), shown)
 
 
 def _items(value: Any) -> Sequence[Any]:
@@ -66,7 +54,7 @@ def _part(item: Any) -> Part:
     return item.url if isinstance(item, FileUrl) else returns.as_text(item)
 
 
-def _for_agent(result: Result, returned: _Returned | None) -> Any:
+def _for_agent(result: Result, returned: Returned | None) -> Any:
     if returned and returned.text == result.text:  # Toolcrib has changed nothing.
         return returned.value
     # Pydantic AI itself names, in text, a file that the model's profile does not take.
@@ -88,6 +76,8 @@ class _Unchecked:
 
 
 class _Toolset(AbstractToolset[Any]):
+    """A Toolbox as a Pydantic AI toolset. A run's paused calls are kept in its messages, and not here."""
+
     def __init__(self, bridge: Bridge[Context]) -> None:
         self._bridge = bridge
 
@@ -100,12 +90,10 @@ class _Toolset(AbstractToolset[Any]):
         return ToolsetTool(toolset=self, tool_def=described, max_retries=0, args_validator=_Unchecked())
 
     async def get_tools(self, ctx: Context) -> dict[str, ToolsetTool[Any]]:
-        tools = {
-            each["name"]: self._tool(
-                each["name"], description=each["description"], parameters_json_schema=each["parameters"]
-            )
-            for each in self._bridge.tools(ctx)
-        }
+        tools = {}
+        for entry in self._bridge.tools(ctx):
+            name, schema = entry["name"], entry["parameters"]
+            tools[name] = self._tool(name, description=entry["description"], parameters_json_schema=schema)
         response, outcomes = _last_turn(ctx.messages)
         for call_id, paused in _paused(response).items():
             if call_id not in outcomes:  # It is being resumed, and needs its answer even if its tool is gone.
@@ -143,12 +131,11 @@ class _Toolset(AbstractToolset[Any]):
 
     async def call_tool(self, name: str, tool_args: Json, ctx: Context, tool: ToolsetTool[Any]) -> Any:
         arguments, (response, _) = shared.as_written(tool_args), _last_turn(ctx.messages)
-        originals = Originals(_Returned)
-        with originals.collecting():
-            if ctx.tool_call_approved and (paused := _paused(response).get(ctx.tool_call_id)):
-                result = await self._bridge.answer(ctx, paused["approval"], arguments, approve=True)
-            else:
-                result = await self._bridge.call(ctx, name, arguments)
+        if ctx.tool_call_approved and (paused := _paused(response).get(ctx.tool_call_id)):
+            running = self._bridge.answer(ctx, paused["approval"], arguments, approve=True)
+        else:
+            running = self._bridge.call(ctx, name, arguments)
+        result, returned = await returns.with_original(running, Returned)
         if result.status == "pending":
             if response:
                 every = _paused(response) | {ctx.tool_call_id: {"name": name, "approval": result.approval}}
@@ -156,7 +143,7 @@ class _Toolset(AbstractToolset[Any]):
             raise ApprovalRequired(shared.request(result))
         if result.status != "ok":
             raise ToolFailed(result.text)
-        return _for_agent(result, originals.of(result))
+        return _for_agent(result, returned)
 
 
 def _last_turn(messages: list[ModelMessage]) -> tuple[ModelResponse | None, dict[str, ToolReturnPart]]:

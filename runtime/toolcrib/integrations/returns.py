@@ -4,10 +4,9 @@ The call path sees only text and content blocks, so it can limit and record them
 rest, such as an artifact or a state update, is meant for the host program. It goes round the call path.
 """
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from toolcrib.core import jsontext
 from toolcrib.core.media import File, decoded, left_out
@@ -23,44 +22,44 @@ class _Damaged(str):
     """The text that stands for a file whose data cannot be read."""
 
 
-class _Kept(NamedTuple):
-    """An original, and the value or failed Result that the call path was given for it."""
+class Returned(NamedTuple):
+    """What a function returned, and the text that it becomes if Toolcrib changes nothing."""
 
-    given: object
-    original: object
-
-
-_kept: ContextVar[list[_Kept]] = ContextVar("toolcrib_originals")
+    value: Any
+    text: str | None
 
 
-class Originals(Generic[Original]):
-    """Collects what registered functions return during one call."""
+_kept: ContextVar[list[tuple[object, object]]] = ContextVar("toolcrib_originals")
+"""For each function that returned during this call: the value or failed Result that stands for it, and the original."""
 
-    def __init__(self, kind: type[Original]) -> None:
-        self._kind = kind
-        self._kept: list[_Kept] = []
 
-    @contextlib.contextmanager
-    def collecting(self) -> Iterator[None]:
-        token = _kept.set(self._kept)
-        try:
-            yield
-        finally:
-            _kept.reset(token)
+async def with_original(running: Awaitable[Result], kind: type[Original]) -> tuple[Result, Original | None]:
+    """Awaits a call, and also gives the original of this kind that its function set aside with `keep`.
 
-    def of(self, result: Result) -> Original | None:
-        """None if Toolcrib refused what the function returned. Nor does a function that it called in turn count."""
-        ours = result.value if result.status == "ok" else result
-        found = (each.original for each in reversed(self._kept) if each.given is ours)
-        return next((original for original in found if isinstance(original, self._kind)), None)
+    The original is None if Toolcrib refused what the function returned. It is matched to the result by identity, or
+    the original of a tool that the function called in turn could be taken for its own.
+    """
+    kept: list[tuple[object, object]] = []
+    token = _kept.set(kept)
+    try:
+        result = await running
+    finally:
+        _kept.reset(token)
+    ours = result.value if result.status == "ok" else result
+    return result, next((each for given, each in reversed(kept) if given is ours and isinstance(each, kind)), None)
 
 
 def keep(original: object, value: Any) -> Any:
     """Sets the original aside, and gives back the value, or the Halt, that stands for it in the call path."""
     if (kept := _kept.get(None)) is not None:
         given = value.result if isinstance(value, Halt) else value.value if isinstance(value, Content) else value
-        kept.append(_Kept(given, original))
+        kept.append((given, original))
     return value
+
+
+def keep_parts(value: Any, parts: Sequence[Part]) -> Any:
+    """As `keep`, for a value that consists of this text and these files."""
+    return keep(Returned(value, intact_text(parts)), content(parts))
 
 
 def file(media_type: object, encoded: object) -> Part:

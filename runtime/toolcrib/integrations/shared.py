@@ -1,4 +1,7 @@
-"""What every framework needs: who is calling, the list, the end of a pause, and the run's context."""
+"""What every framework needs: who is calling, the list of tools, the user's answer to a pause, and the run's context.
+
+A pause is a framework's own way to stop a run for the user, while a call waits for approval.
+"""
 
 import contextlib
 import functools
@@ -6,7 +9,7 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from toolcrib.approvals.tally import standing
 from toolcrib.core.caller import Caller
@@ -21,15 +24,15 @@ Context = TypeVar("Context")
 CallerSource = Caller | Callable[[Context], Caller] | None
 UNTIL_DECIDED = math.inf
 """A wait that ends with a decision, or when the approval expires."""
-_UNREADABLE = "INVALID_JSON"
+_INVALID_JSON = "INVALID_JSON"
 _FINISHED: dict[str, Status] = {"Succeeded": "ok", "Failed": "error"}
-_UNREAD = (Reason.CLUSTER, Reason.UNKNOWN_APPROVAL)
+_APPROVAL_UNREADABLE = (Reason.CLUSTER, Reason.UNKNOWN_APPROVAL)
 """The reasons for an answer whose approval is out of reach, or gone."""
 _context: ContextVar[Any] = ContextVar("toolcrib_run_context")
 
 
 class Narrowing(TypedDict, total=False):
-    """As in `Toolbox.tools`. The agent cannot call what this leaves out."""
+    """The filters of `Toolbox.tools`. The agent cannot call a tool that they leave out."""
 
     group: str
     permission: str
@@ -58,6 +61,11 @@ class Bridge(Generic[Context]):
         self._offered.update(tool["name"] for tool in tools)
         return tools
 
+    def functions(self, context: Context) -> list[Json]:
+        """The same tools in OpenAI's chat format, without `strict`, which each framework sets for itself."""
+        fields = ("name", "description", "parameters")
+        return [{"type": "function", "function": {key: tool[key] for key in fields}} for tool in self.tools(context)]
+
     def knows(self, name: str) -> bool:
         """Whether this is a Tool's name, or was when a list was made."""
         return name in self._offered or self.box.catalogue.resolve(name) in self.box.catalogue.snapshot.tools
@@ -83,7 +91,7 @@ class Bridge(Generic[Context]):
         if result.reason == Reason.ALREADY_RAN:
             # The Toolbox denies the second attempt. A framework has one result for the call, which is the first's.
             return await self.earlier_outcome(context, approval) or result
-        if not approve and result.reason in _UNREAD:
+        if not approve and result.reason in _APPROVAL_UNREADABLE:
             result.status = "denied"
             result.text = (
                 "The user declined this call, and it has not run now. Its approval cannot be read, so it is not known "
@@ -94,7 +102,7 @@ class Bridge(Generic[Context]):
     async def decline(self, context: Context, approval: str) -> Result | None:
         """Passes on the user's no. Gives a result to replace the framework's own, if the call ran or may have."""
         result = await self.answer(context, approval, None, approve=False)
-        return result if has_started(result) or result.reason in _UNREAD else None
+        return result if has_started(result) or result.reason in _APPROVAL_UNREADABLE else None
 
     async def earlier_outcome(self, context: Context, approval: str) -> Result | None:
         """How a paused call ended, if it is known to have started. This decides nothing and runs nothing.
@@ -127,11 +135,11 @@ def as_object(text: str | bytes) -> Json:
     try:
         return read(text)
     except Halt:
-        return {_UNREADABLE: text}
+        return {_INVALID_JSON: text}
 
 
 def as_written(arguments: Json) -> Any:
-    return arguments.get(_UNREADABLE, arguments) if len(arguments) == 1 else arguments
+    return arguments.get(_INVALID_JSON, arguments) if len(arguments) == 1 else arguments
 
 
 def refuse_guards(name: str, **guards: object) -> None:
@@ -168,40 +176,29 @@ def any_context() -> Any:
     return _context.get(None)
 
 
-def with_context(function: Callable[..., Any], parameter: str) -> Callable[..., Any]:
-    """The function with that parameter filled by `run_context()`, and out of the model's reach."""
+def adapted(function: Callable[..., Any], adapt: Callable[[Any], Any], *, takes_context: bool) -> Callable[..., Any]:
+    """The function, with what it returns passed through `adapt`. A blocking one stays so, to run on a thread.
 
-    @functools.wraps(function)
-    def blocking(**arguments: Any) -> Any:
-        return function(**arguments | {parameter: run_context()})
-
-    @functools.wraps(function)
-    async def awaiting(**arguments: Any) -> Any:
-        return await blocking(**arguments)
-
-    wrapper: Any = awaiting if inspect.iscoroutinefunction(function) else blocking
+    With `takes_context`, its first parameter is filled by `run_context()`, and is out of the model's reach.
+    """
     signature = inspect.signature(function)
-    others = [each for each in signature.parameters.values() if each.name != parameter]
-    wrapper.__signature__ = signature.replace(parameters=others)
-    return cast(Callable[..., Any], wrapper)
-
-
-def adapted(function: Callable[..., Any], adapt: Callable[[Any], Any]) -> Callable[..., Any]:
-    """The function, with what it returns passed through `adapt`. A blocking one stays so, to run on a thread."""
+    parameters = list(signature.parameters.values())
+    context_name = parameters.pop(0).name if takes_context else None
 
     async def later(value: Awaitable[Any]) -> Any:
         return adapt(await value)
 
     @functools.wraps(function)
     def blocking(**arguments: Any) -> Any:
-        value = function(**arguments)
+        value = function(**arguments | ({context_name: run_context()} if context_name else {}))
         return later(value) if inspect.isawaitable(value) else adapt(value)
 
     @functools.wraps(function)
     async def awaiting(**arguments: Any) -> Any:
         return await blocking(**arguments)
 
-    wrapper: Any = awaiting if inspect.iscoroutinefunction(function) else blocking
+    wrapper = awaiting if inspect.iscoroutinefunction(function) else blocking
+    vars(wrapper)["__signature__"] = signature.replace(parameters=parameters)
     if isinstance(function, functools.partial):  # Its annotations are resolved among the globals of `func`.
-        wrapper.__signature__, wrapper.__wrapped__ = inspect.signature(function), function.func
-    return cast(Callable[..., Any], wrapper)
+        wrapper.__wrapped__ = function.func
+    return wrapper
