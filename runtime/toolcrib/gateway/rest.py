@@ -1,7 +1,8 @@
 """`/v1`: the Toolbox's methods as JSON over HTTP. One table gives the routes and the OpenAPI document."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
@@ -123,7 +124,8 @@ class Error(Message):
     error: str
 
 
-class Endpoint(NamedTuple):
+@dataclass(frozen=True)
+class Endpoint:
     """One row of the API. It is also the ASGI application that answers that row's requests."""
 
     method: str
@@ -213,21 +215,22 @@ def _document(endpoints: list[Endpoint]) -> Json:
     def body(model: type[Message]) -> Json:
         return {"content": {"application/json": {"schema": {"$ref": _SCHEMA_REF.format(model=model.__name__)}}}}
 
-    models = {Error, *(model for endpoint in endpoints for model in (endpoint.takes, endpoint.gives) if model)}
+    models: set[type[Message]] = {Error, *(model for each in endpoints for model in (each.takes, each.gives) if model)}
     _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMA_REF)
     text, paths = {"schema": {"type": "string"}}, {}
-    for method, path, takes, gives, handler in endpoints:
+    for endpoint in endpoints:
+        method, path, takes, gives = endpoint.method, endpoint.path, endpoint.takes, endpoint.gives
         parameters: list[Json] = [{"name": SESSION, "in": "header"} | text]
         parameters += [{"name": "approval", "in": "path", "required": True, **text}] if "{" in path else []
         success = body(gives) if gives else {"content": {"text/event-stream": text}}
         responses = {"200": {"description": "Done."} | success, "default": {"description": "Refused."} | body(Error)}
-        entry: Json = {"operationId": handler.__name__, "summary": handler.__doc__, "parameters": parameters}
+        entry: Json = {"operationId": endpoint.handler.__name__, "summary": endpoint.handler.__doc__}
         if method == "get":
             fields = takes.model_json_schema()["properties"]
             parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
         elif takes is not Message:
             entry["requestBody"] = body(takes)
-        paths[path] = {method: entry | {"responses": responses}}
+        paths[path] = {method: entry | {"parameters": parameters, "responses": responses}}
     components = {"schemas": schemas["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     about = {"openapi": "3.1.0", "info": {"title": "Toolcrib gateway", "version": VERSION}}
     return about | {"paths": paths, "components": components, "security": [{"token": []}]}

@@ -16,10 +16,11 @@ from starlette.types import Receive, Scope, Send
 
 from toolcrib.core.jsontext import Json
 from toolcrib.gateway import streams
+from toolcrib.gateway.auth.identity import Identity
 from toolcrib.gateway.mcp import sessions
 from toolcrib.gateway.mcp.calls import has_forms, traced
 from toolcrib.gateway.mcp.headers import EVENTS, JSON, accepted, normalise
-from toolcrib.gateway.mcp.server import McpServer
+from toolcrib.gateway.mcp.server import Context, McpServer
 from toolcrib.gateway.request import SCOPE_KEY, AuthenticatedRequest, send_json
 from toolcrib.toolbox.toolbox import Toolbox
 
@@ -32,7 +33,7 @@ class McpHttp:
 
     def __init__(self, box: Toolbox, event_streams: streams.Streams, wait: float) -> None:
         self._box, self._streams = box, event_streams
-        self._server = McpServer(box, event_streams, wait, lambda context: context.request.scope[SCOPE_KEY].who)
+        self._server = McpServer(box, event_streams, wait, _sender)
         self._server_info = self._server.server_info_stamp
         self.sdk = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
 
@@ -77,7 +78,7 @@ class McpHttp:
             validate_client_request(method, version, params)
         except ValidationError:
             return False
-        # The SDK's own model asks this much more than the revision's schema, which would take `true` for a number.
+        # The SDK checks one thing more strictly than the revision's schema does, which takes `true` for a number.
         if type((params.get("_meta") or {}).get("progressToken", "")) not in (int, str):
             return False
         return legacy or method == "tools/list" or not self._server.schema_with_headers(params["name"])
@@ -107,6 +108,12 @@ class McpHttp:
         if question and question.asked:
             return await question.write(streams.frame("message", answer), more=False)
         return await send_json(send, to_json(answer, inf_nan_mode="null"))
+
+
+def _sender(context: Context) -> Identity:
+    assert context.request
+    request: AuthenticatedRequest = context.request.scope[SCOPE_KEY]
+    return request.who
 
 
 def _parsed(body: bytes) -> Json:
