@@ -7,7 +7,7 @@ import yaml
 from tests.harness import ROOT, answers, inline, samples, secret, tool, toolcrib
 from toolcrib.cli.main import COMMANDS
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md")]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md")]
 
 
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
@@ -21,6 +21,14 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
     listed = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/**/*.md") if str(page.relative_to(ROOT)) not in listed] == []
+
+
+async def test_the_readmes_policy_runs_small_credits_holds_larger_ones_and_denies_the_largest(offline, upstream):
+    (sample,) = samples("README.md", "yaml")
+    box = await offline(*yaml.safe_load_all(sample.replace("http://billing.shop.svc", upstream.url)))
+    for amount, status in {100: "ok", 100.5: "pending", 1000: "pending", 1001: "denied"}.items():
+        assert (await box.call("credit", {"customer": "c1", "amount": amount})).status == status
+    assert [json.loads(request["body"]) for request in upstream.requests] == [{"customer": "c1", "amount": 100}]
 
 
 async def test_the_samples_of_the_kinds_pages_work(space, box, upstream):
