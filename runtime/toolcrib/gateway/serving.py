@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import logging.handlers
 import signal
 import socket
 import sys
@@ -24,27 +23,16 @@ from toolcrib.gateway.auth.identity import Identity
 from toolcrib.gateway.mcp import sessions
 from toolcrib.gateway.mcp.server import McpServer
 from toolcrib.gateway.streams import Streams
+from toolcrib.toolbox.telemetry import telemetry
 from toolcrib.toolbox.toolbox import Toolbox
-
-
-class _BatchedStderr(logging.handlers.BufferingHandler):
-    """Writes audit records to standard error. The Toolbox flushes after each batch, so a batch takes one write."""
-
-    def flush(self) -> None:
-        records, self.buffer = self.buffer, []
-        sys.stderr.write("".join(f"{record.msg}\n" for record in records))
 
 
 def start_logging(audit: bool) -> None:
     """Sends all logs to standard error, where an audit record is one line of JSON."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("toolcrib").setLevel(logging.INFO)
-    trail = logging.getLogger("toolcrib.audit")
-    trail.setLevel(logging.INFO if audit else logging.WARNING)
-    trail.addHandler(_BatchedStderr(capacity=500))
-    # No format here shows a record's thread or process, so `logging` need not look them up for every call.
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    trail.propagate = False
+    telemetry.log.setLevel(logging.INFO if audit else logging.WARNING)
+    telemetry.log_stream = sys.stderr
 
 
 def stop_signal() -> asyncio.Event:

@@ -197,4 +197,5 @@ class CallPath:
             result.approval = call.approval.name if call.approval else None
             result.revision = call.decision.prepared.hash if call.decision.prepared else None
             self._telemetry.record(call, result, rule or call.decision.rule, perf_counter() - started, span)
+            call.job = None  # The job refers back to the call. That cycle would keep the arguments until a collection.
         return result

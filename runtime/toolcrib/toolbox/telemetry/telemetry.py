@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+from typing import TextIO
 
 import msgspec
 from opentelemetry.trace import Span
@@ -19,6 +20,11 @@ from toolcrib.toolbox.telemetry.record import audit_record, describe
 from toolcrib.toolbox.telemetry.sink import Sink
 
 log = logging.getLogger("toolcrib.audit")
+log_stream: TextIO | None = None
+"""If a program sets this, audit records are written here instead of to `log`, whose level still turns them on.
+
+The gateway does. It wants only the lines, and making a LogRecord for each is a large part of a call's cost there.
+"""
 _encode = msgspec.json.Encoder().encode
 
 
@@ -56,6 +62,9 @@ async def _write_stream(redis: RedisStore, namespace: str, batch: list[bytes], b
 
 
 def _write_log(batch: list[bytes]) -> None:
+    if log_stream:
+        log_stream.write("".join(f"{printable(line.decode())}\n" for line in batch))
+        return
     for line in batch:
         log.info(printable(line.decode()))
     for handler in log.handlers:
