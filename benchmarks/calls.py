@@ -27,7 +27,7 @@ async def measure(rig):
         await fill(space, 0, 1000)
         await guard(space, 100)
         url = space.system.local.redis_url
-        async with space.connect() as box, contextlib.aclosing(RedisStore(url)) as fleet:
+        async with space.connect() as box, contextlib.aclosing(RedisStore(url)) as store:
             box.register(search, "echo")
             for work, name, text, repeat, target in (
                 ("a built-in call", "tool_7", SMALL, 10_000, 1),
@@ -44,5 +44,5 @@ async def measure(rig):
 
                 # CPU time, so that the audit records' journey to Redis counts and the wait for it does not.
                 times = await interleaved(ours, theirs, repeat=repeat, clock=time.process_time, settle=0.1)
-                assert json.loads((await fleet.audit_before(space.name, count=1))[0][1])["tool"] == name
+                assert json.loads((await store.audit_before(space.name, count=1))[0][1])["tool"] == name
                 yield Row(work, times[0], "OpenAI Agents' `on_invoke_tool`", times[1], target)

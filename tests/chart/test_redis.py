@@ -41,19 +41,19 @@ class Bundled:
         }
         process = await asyncio.create_subprocess_exec(*self.container["command"], cwd=self.folder, env=environment)
         try:
-            await until(lambda: self.works("platform", lambda fleet: fleet.outcomes("red", "any")))
+            await until(lambda: self.works("platform", lambda store: store.outcomes("red", "any")))
             yield
         finally:
             process.terminate()
             await process.wait()
 
-    def fleet(self, namespace):
+    def store(self, namespace):
         return contextlib.aclosing(RedisStore(self.urls[namespace]))
 
     async def works(self, namespace, action):
-        async with self.fleet(namespace) as fleet:
+        async with self.store(namespace) as store:
             try:
-                await action(fleet)
+                await action(store)
             except RedisUnavailable:
                 return False
         return True
@@ -70,16 +70,16 @@ async def bundled(tmp_path):
 
 
 USES = {
-    "take": lambda fleet: fleet.take("red", [Window("a", 1, 60)]),
-    "add_outcomes": lambda fleet: fleet.add_outcomes("red", {"a": [3, 1]}),
-    "outcomes": lambda fleet: fleet.outcomes("red", "a"),
-    "add_audit": lambda fleet: fleet.add_audit("red", [b"{}"], "1"),
-    "audit_before": lambda fleet: fleet.audit_before("red"),
-    "audit_after": lambda fleet: fleet.audit_after("red"),
-    "audit_removed": lambda fleet: fleet.audit_removed("red"),
-    "restore": lambda fleet: fleet.restore("red", [Counted("a", "1", 0)]),
-    "claim": lambda fleet: fleet.claim("red", "a", 60),
-    "remembers": lambda fleet: fleet.remembers("red"),
+    "take": lambda store: store.take("red", [Window("a", 1, 60)]),
+    "add_outcomes": lambda store: store.add_outcomes("red", {"a": [3, 1]}),
+    "outcomes": lambda store: store.outcomes("red", "a"),
+    "add_audit": lambda store: store.add_audit("red", [b"{}"], "1"),
+    "audit_before": lambda store: store.audit_before("red"),
+    "audit_after": lambda store: store.audit_after("red"),
+    "audit_removed": lambda store: store.audit_removed("red"),
+    "restore": lambda store: store.restore("red", [Counted("a", "1", 0)]),
+    "claim": lambda store: store.claim("red", "a", 60),
+    "remembers": lambda store: store.remembers("red"),
 }
 OPERATORS = {"audit_room", "audit_sizes", "trim_audit"}
 
@@ -93,7 +93,7 @@ async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothin
 
 async def test_audit_stays_within_maxmemory_and_the_operator_can_trim_it(bundled):
     next(variable for variable in bundled.container["env"] if variable["name"] == "MAXMEMORY")["value"] = "8mb"
-    async with bundled.running(), bundled.fleet("red") as red, bundled.fleet("platform") as operator:
+    async with bundled.running(), bundled.store("red") as red, bundled.store("platform") as operator:
         assert sum([(await red.add_audit("red", [b"x" * 8000] * 20, str(n)))[1] for n in range(60)]) > 600
         assert await operator.audit_room() > 0 and list(await operator.audit_sizes()) == ["red"]
         assert (await operator.trim_audit("red"))[0] > 0
@@ -102,10 +102,10 @@ async def test_audit_stays_within_maxmemory_and_the_operator_can_trim_it(bundled
 async def test_a_restart_keeps_limits_counts_and_audit(bundled):
     async with bundled.running():
         assert all([await bundled.works("red", use) for use in USES.values()])
-    async with bundled.running(), bundled.fleet("red") as fleet:
-        assert (await USES["take"](fleet))[0] > 0
-        assert await USES["outcomes"](fleet) == (3, 1)
-        assert [record for _, record in await USES["audit_after"](fleet)] == ["{}"]
+    async with bundled.running(), bundled.store("red") as store:
+        assert (await USES["take"](store))[0] > 0
+        assert await USES["outcomes"](store) == (3, 1)
+        assert [record for _, record in await USES["audit_after"](store)] == ["{}"]
 
 
 async def test_a_namespace_that_has_no_password_takes_redis_from_nobody_else(bundled):
@@ -115,7 +115,7 @@ async def test_a_namespace_that_has_no_password_takes_redis_from_nobody_else(bun
     async with bundled.running():
         assert await bundled.works("red", USES["take"])
         for user, namespace in (("default", "default"), ("empty", "operator")):
-            assert not await bundled.works(user, lambda fleet, own=namespace: fleet.outcomes(own, "a"))
+            assert not await bundled.works(user, lambda store, own=namespace: store.outcomes(own, "a"))
 
 
 async def test_a_url_may_name_a_database(bundled):

@@ -136,10 +136,10 @@ async def test_audit_filters_and_follows_through_a_redis_restart(space, box, mon
         await box.call("look", {}, Caller(user="dave"))
     await box.call("nothing", {}, CAROL)
     monkeypatch.setenv("TOOLCRIB_REDIS_URL", url)
-    async with audit.connected() as fleet:
+    async with audit.connected() as store:
 
         async def count(limit=5000, **wanted):
-            return len((await audit.recent(fleet, space.name, audit.Filter(**wanted), limit))[0])
+            return len((await audit.recent(store, space.name, audit.Filter(**wanted), limit))[0])
 
         await until(lambda: count(tool="nothing"))
         assert [await count(7), await count(user="dave"), await count(tenant="acme")] == [7, 1100, 2]

@@ -32,8 +32,8 @@ def spans(monkeypatch):
 
 
 async def stream(space):
-    async with contextlib.aclosing(RedisStore(space.system.local.redis_url)) as fleet:
-        return [json.loads(text) for _, text in await fleet.audit_after(space.name, count=10_000)]
+    async with contextlib.aclosing(RedisStore(space.system.local.redis_url)) as store:
+        return [json.loads(text) for _, text in await store.audit_after(space.name, count=10_000)]
 
 
 def logged(caplog):

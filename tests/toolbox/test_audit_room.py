@@ -61,13 +61,13 @@ async def test_large_records_push_out_only_their_own_and_the_loss_is_counted(spa
 
 async def test_however_many_namespaces_write_they_leave_a_quarter_free(small):
     chance = random.Random(1)
-    async with contextlib.aclosing(RedisStore(small.url)) as fleet:
+    async with contextlib.aclosing(RedisStore(small.url)) as store:
         for batch in range(300):
             lines = [b"x" * chance.choice((200, 1000, 8000)) for _ in range(chance.randint(1, 60))]
-            await fleet.add_audit(f"n{chance.randrange(30)}", lines, str(batch))
+            await store.add_audit(f"n{chance.randrange(30)}", lines, str(batch))
             assert small.client.info("memory")["used_memory"] < MAXMEMORY * 0.76
-        await fleet.add_outcomes("quiet", {"trial": [3, 1]})
-        await fleet.add_audit("quiet", [json.dumps(OLD).encode()], "first")
+        await store.add_outcomes("quiet", {"trial": [3, 1]})
+        await store.add_audit("quiet", [json.dumps(OLD).encode()], "first")
     assert records(small, "quiet") == [OLD]
 
 

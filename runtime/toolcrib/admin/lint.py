@@ -11,7 +11,7 @@ from toolcrib.admin import altered
 from toolcrib.admin.install.crds import MODELS, schema_of
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
-from toolcrib.policy.coverage import Index, coverage, may_select_server, shortfall
+from toolcrib.policy.coverage import ToolIndex, coverage, may_select_server, shortfall
 from toolcrib.policy.policy import Policy
 from toolcrib.resources import manifests
 from toolcrib.resources.base import API_VERSION
@@ -97,7 +97,7 @@ def _dangling_references(folder: Folder, peers: list[Folder]) -> Iterator[tuple[
     defined = Counter(kind for peer in peers for kind, _ in peer.seen)
     if len(states) < defined[TOOL.name] or sum(len(peer.servers) for peer in peers) < defined[SERVER.name]:
         return  # A faulty Tool or ToolServer may be the one that a policy is about.
-    tools = Index(states, servers)
+    tools = ToolIndex(states, servers)
     for policy, manifest in folder.policies.values():
         _, unmatched, unknown = coverage(policy, tools)
         yield from ((manifest, SpecError(error.path, f"{error.cause} in these files")) for error in unmatched)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from toolcrib.admin.tools import find_tool, names_of, selecting
 from toolcrib.approvals import revocation
-from toolcrib.approvals.tally import moved, phase_of, standing
+from toolcrib.approvals.tally import current_status, phase_of, with_phase
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ClusterError, ToolcribError
@@ -90,9 +90,9 @@ async def _cancel_approvals(cluster: Cluster, stop: Policy) -> None:
 
 
 async def _cancel(cluster: Cluster, approval: Json | None, message: str) -> None:
-    while approval and standing(approval)["phase"] in OPEN:
+    while approval and current_status(approval)["phase"] in OPEN:
         with ClusterError.ignoring(404), ClusterError.ignoring(409):
-            await cluster.replace_status(APPROVAL, approval, moved(approval, "Cancelled", message))
+            await cluster.replace_status(APPROVAL, approval, with_phase(approval, "Cancelled", message))
             return
         approval = await cluster.get(APPROVAL, approval["metadata"]["name"])
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from toolcrib.approvals import consent
 from toolcrib.approvals.consent import Judge
 from toolcrib.approvals.service import ApprovalService, gone, warning
-from toolcrib.approvals.tally import RESTORED, moved, standing, unbound
+from toolcrib.approvals.tally import RESTORED, current_status, unbound, with_phase
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
@@ -73,19 +73,19 @@ class ApprovalFlow:
     async def _review(self) -> Decision:
         if (approval := self._service.cached(self.name)) is None:
             raise gone()
-        self._approval, spec, status = approval, approval["spec"], standing(approval)
+        self._approval, spec, status = approval, approval["spec"], current_status(approval)
         if status["phase"] in OPEN and unbound(approval):  # No caller is given a name before its approval is bound.
-            status = moved(approval, "Unknown", RESTORED)
+            status = with_phase(approval, "Unknown", RESTORED)
         if status["phase"] not in OPEN:
             return await self._ended(status)
         sensitive = self._request.sensitive | frozenset(spec.get("sensitive", ()))
         self._request = replace(self._request, sensitive=sensitive, pinned=(spec["tool"], spec["revision"]))
         decision = await self._weigh()
         if decision.refusal and decision.refusal.status == "denied":  # The model is told it is over, so it must be.
-            await self._store.set_status(approval, moved(approval, "Cancelled", _void(decision.refusal)))
+            await self._store.set_status(approval, with_phase(approval, "Cancelled", _void(decision.refusal)))
         elif self.lacking and self.lacking.people != approval.get("status", {}).get("required", spec["count"]):
             required = approval.get("status", {}) | {"required": self.lacking.people}
-            await self._store.set_status(approval, standing(approval | {"status": required}))
+            await self._store.set_status(approval, current_status(approval | {"status": required}))
         return decision
 
     async def _weigh(self) -> Decision:

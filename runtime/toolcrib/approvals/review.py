@@ -5,7 +5,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Iterable
 
-from toolcrib.approvals.tally import ballots, standing
+from toolcrib.approvals.tally import ballots, current_status
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core import clock, jsontext
@@ -28,7 +28,7 @@ from toolcrib.state import history
 
 def current(approval: Json) -> Json:
     """With the status that it should have, which the stored one may lag behind."""
-    return approval | {"status": standing(approval)}
+    return approval | {"status": current_status(approval)}
 
 
 def _age(approval: Json) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 from toolcrib.approvals import quota
 from toolcrib.approvals.stop_memory import StopMemory
 from toolcrib.approvals.store import Store
-from toolcrib.approvals.tally import moved, phase_of, standing, unbound
+from toolcrib.approvals.tally import current_status, phase_of, unbound, with_phase
 from toolcrib.clients.redis import RedisStore
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
@@ -134,7 +134,7 @@ class ApprovalService:
             (approval["spec"]["expiresAt"], approval["metadata"]["name"])
             for approval in self.store.known.of_caller(label_of(caller))
             if all(approval["spec"].get(field) == call.get(field) for field in ("tool", "arguments", "digest"))
-            and standing(approval)["phase"] in ("Running", "Unknown")
+            and current_status(approval)["phase"] in ("Running", "Unknown")
         ]
         return max(attempts)[1] if attempts else None
 
@@ -144,7 +144,7 @@ class ApprovalService:
         Clients retry several times, and the model may see only the last answer. So the first retry starts a period,
         shared by all replicas, in which each gets the same answer. After that, the call is taken to be meant.
         """
-        while (approval := await self.store.get(name)) and (status := standing(approval))["phase"] == "Unknown":
+        while (approval := await self.store.get(name)) and (status := current_status(approval))["phase"] == "Unknown":
             if "askAgainAt" in status:
                 return clock.seconds_until(status["askAgainAt"]) > 0
             until = clock.stamp(min(RETRY_SECONDS, requirement.expires_after), timespec="milliseconds")
@@ -171,7 +171,7 @@ class ApprovalService:
     def _check_room(self, label: str) -> None:
         known = self.store.known
         own, coming = known.of_caller(label), [size for whose, size in self._creating if whose == label]
-        if sum(standing(item)["phase"] in OPEN for item in own) + len(coming) > MAX_PENDING:
+        if sum(current_status(item)["phase"] in OPEN for item in own) + len(coming) > MAX_PENDING:
             text = f"You already have {MAX_PENDING} calls waiting for approval."
             raise Halt("limited", Reason.TOO_MANY_PENDING, text, advice=" Wait for those; do not send more.")
         for whose, limit, sizes in (
@@ -189,15 +189,15 @@ class ApprovalService:
         approval: Json | None = created
         while approval and approval["metadata"]["uid"] == metadata["uid"] and unbound(approval):
             with ClusterError.ignoring(409):
-                await self.store.set_status(approval, standing(approval) | binding)
+                await self.store.set_status(approval, current_status(approval) | binding)
                 return
             approval = await self.store.get(metadata["name"])
 
     async def close(self, name: str, phase: Phase, message: str, **fields: Any) -> bool:
         """Ends an approval that has not been used, and says whether this did it."""
-        while (approval := await self.store.get(name)) and standing(approval)["phase"] in OPEN:
+        while (approval := await self.store.get(name)) and current_status(approval)["phase"] in OPEN:
             with ClusterError.ignoring(409):
-                await self.store.set_status(approval, moved(approval, phase, message, **fields))
+                await self.store.set_status(approval, with_phase(approval, phase, message, **fields))
                 return True
         return False
 
@@ -223,12 +223,12 @@ class ApprovalService:
     async def cancel_all(self, caller: Caller) -> list[str]:
         await self.store.open()
         await self.store.refresh(label_of(caller))
-        names = [item["metadata"]["name"] for item in self.all_of(caller) if standing(item)["phase"] in OPEN]
+        names = [item["metadata"]["name"] for item in self.all_of(caller) if current_status(item)["phase"] in OPEN]
         return [name for name in names if await self.close(name, "Cancelled", "Cancelled by the caller")]
 
     async def claim(self, approval: Json, **fields: Any) -> Json:
         """Marks the call as Running. The write names the version that was judged, so of all who try, one succeeds."""
-        running = moved(approval, "Running", "Running", claim=secrets.token_hex(8), **fields)
+        running = with_phase(approval, "Running", "Running", claim=secrets.token_hex(8), **fields)
         try:
             return await self.store.set_status(approval, running)
         except (ClusterError, asyncio.CancelledError) as error:
@@ -257,7 +257,7 @@ class ApprovalService:
                 latest = latest or await self.store.get(name)
                 status = latest["status"] if latest else {}
                 if latest and status.get("claim") == claim and status["phase"] in ("Running", "Unknown"):
-                    await self.store.set_status(latest, moved(latest, phase, message))
+                    await self.store.set_status(latest, with_phase(latest, phase, message))
                 return
             except ClusterError as error:
                 latest = None
@@ -283,7 +283,7 @@ def _terms(tool_uid: str, requirement: ApprovalRequirement, earlier: str | None)
 
 def _under_way(approval: Json) -> bool:
     """Sending a call again collects its approval, or its denial: once, so that it can then be asked anew."""
-    status = standing(approval)
+    status = current_status(approval)
     if status["phase"] == "Denied":
         return not status.get("collected") and clock.seconds_until(approval["spec"]["expiresAt"]) > 0
     return status["phase"] in (*OPEN, "Running")

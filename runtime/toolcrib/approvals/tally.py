@@ -77,27 +77,27 @@ def _restored(approval: Json) -> bool:
     return approval.get("status", {}).get("uid") not in (None, metadata.get("uid"))
 
 
-def standing(approval: Json) -> Json:
+def current_status(approval: Json) -> Json:
     """The status that the approval should have now, short of being claimed."""
     status, spec, phase = approval.get("status", {}), approval["spec"], phase_of(approval)
     if phase == "Running" and clock.seconds_until(status.get("runDeadline", spec["expiresAt"])) <= 0:
-        return moved(approval, "Unknown", "The process that ran the call was lost before it gave an outcome")
+        return with_phase(approval, "Unknown", "The process that ran the call was lost before it gave an outcome")
     if phase not in OPEN:
         return dict(status)
     if message := denial(approval):
-        return moved(approval, "Denied", message)
+        return with_phase(approval, "Denied", message)
     if _restored(approval):
-        return moved(approval, "Unknown", RESTORED)
+        return with_phase(approval, "Unknown", RESTORED)
     if clock.seconds_until(spec["expiresAt"]) <= 0:
-        return moved(approval, "Expired", "It was not approved and resumed in time")
+        return with_phase(approval, "Expired", "It was not approved and resumed in time")
     approvers, required = ballots(approval)[0].approvers, status.get("required", spec["count"])
     if len(approvers) >= required:
-        return moved(approval, "Approved", "It runs when the agent resumes it", approvers=approvers)
+        return with_phase(approval, "Approved", "It runs when the agent resumes it", approvers=approvers)
     waiting = "Waiting for the caller" if spec["by"] == "Caller" else f"{len(approvers)} of {required} approvals"
-    return moved(approval, "Pending", waiting, approvers=approvers)
+    return with_phase(approval, "Pending", waiting, approvers=approvers)
 
 
-def moved(approval: Json, phase: Phase, message: str, **fields: Any) -> Json:
+def with_phase(approval: Json, phase: Phase, message: str, **fields: Any) -> Json:
     """The approval's status in another phase."""
     old = approval.get("status", {})
     status = {**old, "phase": phase, "message": message, **fields}

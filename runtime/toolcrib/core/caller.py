@@ -27,6 +27,17 @@ class Caller:
             if isinstance(given, str) or not all(isinstance(value, str) for value in values):
                 raise TypeError(f"Caller.{name} must be a list of strings")
             object.__setattr__(self, name, values)
+        object.__setattr__(self, "_hash", hash(self._fields()))
+
+    def _fields(self) -> tuple[object, ...]:
+        return self.user, self.tenant, self.groups, self.permissions, self.session, self.agent
+
+    def __hash__(self) -> int:
+        """Worked out once, since each call looks its caller up several times, and a caller may have many groups."""
+        return self._hash  # type: ignore[attr-defined, no-any-return]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self._fields()  # A hash is good only in the process that made it.
 
 
 def in_share(key: str | None, salt: str, percent: int) -> bool:

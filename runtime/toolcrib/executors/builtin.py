@@ -53,7 +53,7 @@ class Builtins(Executor):
         self._functions[name] = _Function(function, health)
 
     def probe(self, revision: Revision) -> Probe | None:
-        function = self._functions[_function_name(revision)]
+        function = self._functions[revision.function]
 
         async def check() -> Any:
             assert function.health
@@ -65,11 +65,11 @@ class Builtins(Executor):
         return Probe(function, check) if function.health else None
 
     def obstacle(self, revision: Revision) -> str | None:
-        name = _function_name(revision)
+        name = revision.function
         return None if name in self._functions else f'needs the function "{name}", which is not registered here.'
 
     async def run(self, job: Job) -> Any:
-        function = self._functions[_function_name(job.revision)]
+        function = self._functions[job.revision.function]
         if job.arguments.keys() != function.accepted:
             function.check(job.arguments)
         arguments = function.convert(job.arguments) if function.convert else job.arguments
@@ -89,9 +89,3 @@ class Builtins(Executor):
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-
-
-def _function_name(revision: Revision) -> str:
-    builtin = revision.definition.builtin
-    assert builtin and builtin.function
-    return builtin.function

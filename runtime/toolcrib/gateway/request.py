@@ -13,7 +13,7 @@ from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 MAX_BODY = 4 * 2**20
 SCOPE_KEY = "toolcrib.request"
 """Where the ASGI scope holds the AuthenticatedRequest, for handlers that Starlette or the MCP SDK calls."""
-_EMPTY_REQUEST = footprint(b"", 0)
+_EMPTY_REQUEST, _PER_PIECE = footprint(b"", 0), 64
 
 
 @dataclass(slots=True, eq=False)
@@ -36,15 +36,17 @@ class AuthenticatedRequest:
 
     async def read_body(self, receive: Receive) -> None:
         """Reads the body, counting it as it arrives: many slow uploads could otherwise fill the memory unseen."""
-        body, size = bytearray(), int(self.headers.get("content-length", 0))
-        while max(size, len(body)) <= MAX_BODY:
-            self._hold(_EMPTY_REQUEST + len(body))
+        pieces, size, announced = [], 0, int(self.headers.get("content-length", 0))
+        while max(announced, size) <= MAX_BODY:
             message = await receive()
             if message["type"] != "http.request":
                 raise ClientDisconnect
-            body += message.get("body", b"")
-            if not message.get("more_body") and len(body) <= MAX_BODY:
-                self.body = bytes(body).removeprefix(codecs.BOM_UTF8)
+            pieces.append(piece := message.get("body", b""))
+            size += len(piece)
+            if message.get("more_body"):
+                self._hold(_EMPTY_REQUEST + size + _PER_PIECE * len(pieces))
+            elif size <= MAX_BODY:
+                self.body = b"".join(pieces).removeprefix(codecs.BOM_UTF8)
                 return self.reserve_for_parsing(copies=1)
         raise Refusal(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB.")
 

@@ -125,7 +125,7 @@ class Error(Message):
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class RestEndpoint:
     """One row of the API. It is also the ASGI application that answers that row's requests."""
 
     method: str
@@ -164,13 +164,13 @@ class Rest:
     def __init__(self, box: Toolbox, event_streams: streams.Streams) -> None:
         self._box, self._streams = box, event_streams
         endpoints = [
-            Endpoint("get", "/v1/tools", ListQuery, ToolList, self.tools),
-            Endpoint("post", "/v1/calls", CallRequest, CallResult, self.call),
-            Endpoint("get", "/v1/approvals", Message, ApprovalList, self.approvals),
-            Endpoint("post", "/v1/approvals/{approval}/resume", ResumeRequest, CallResult, self.resume),
-            Endpoint("post", "/v1/approvals/{approval}/confirm", ConfirmRequest, CallResult, self.confirm),
-            Endpoint("post", "/v1/approvals/cancel", Message, Cancelled, self.cancel),
-            Endpoint("get", "/v1/events", Message, None, self.events),
+            RestEndpoint("get", "/v1/tools", ListQuery, ToolList, self.tools),
+            RestEndpoint("post", "/v1/calls", CallRequest, CallResult, self.call),
+            RestEndpoint("get", "/v1/approvals", Message, ApprovalList, self.approvals),
+            RestEndpoint("post", "/v1/approvals/{approval}/resume", ResumeRequest, CallResult, self.resume),
+            RestEndpoint("post", "/v1/approvals/{approval}/confirm", ConfirmRequest, CallResult, self.confirm),
+            RestEndpoint("post", "/v1/approvals/cancel", Message, Cancelled, self.cancel),
+            RestEndpoint("get", "/v1/events", Message, None, self.events),
         ]
         routes = [Route(endpoint.path, endpoint, methods=[endpoint.method]) for endpoint in endpoints]
         routes.append(Route("/v1/openapi.json", lambda _: JSONResponse(_document(endpoints))))
@@ -209,7 +209,7 @@ class Rest:
         return streams.response(self._streams.events(who))
 
 
-def _document(endpoints: list[Endpoint]) -> Json:
+def _document(endpoints: list[RestEndpoint]) -> Json:
     """The OpenAPI document."""
 
     def body(model: type[Message]) -> Json:

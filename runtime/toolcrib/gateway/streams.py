@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from starlette.responses import StreamingResponse
 
-from toolcrib.approvals.tally import standing
+from toolcrib.approvals.tally import current_status
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
@@ -32,7 +32,7 @@ def approvals_of(box: Toolbox, caller: Caller) -> Iterator[Json]:
     for approval in box.approvals.all_of(caller):
         spec = approval["spec"]
         try:
-            status, arguments = standing(approval), jsontext.parse(spec["arguments"])
+            status, arguments = current_status(approval), jsontext.parse(spec["arguments"])
         except ValueError:  # It cannot be read, so no Toolbox made it.
             continue
         about = {"approval": approval["metadata"]["name"], "tool": spec["name"], "phase": status["phase"]}

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
-from toolcrib.approvals.tally import standing
+from toolcrib.approvals.tally import current_status
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
@@ -111,7 +111,9 @@ class Bridge(Generic[Context]):
         conversation then still shows the pause, and only the approval knows that the call ran.
         """
         try:
-            phase = standing(await self.box.approvals.owned(approval, self.box.identify(self.caller(context))))["phase"]
+            phase = current_status(await self.box.approvals.owned(approval, self.box.identify(self.caller(context))))[
+                "phase"
+            ]
         except (Halt, ClusterError):
             return None
         if phase in _FINISHED:

@@ -24,7 +24,7 @@ class Coverage(NamedTuple):
     """Rules that read an argument which none of the selected tools has."""
 
 
-class Index:
+class ToolIndex:
     """Tools by name, group and label, which spares holding every policy against every tool.
 
     `servers` are ToolServers whose tools are not known, as for `lint`, which asks no upstream.
@@ -79,7 +79,7 @@ def _may_name(pattern: str, name: str, server: ToolServerSpec) -> bool:
     return start.startswith(prefixes) or (start != pattern and any(prefix.startswith(start) for prefix in prefixes))
 
 
-def coverage(policy: Policy, index: Index) -> Coverage:
+def coverage(policy: Policy, index: ToolIndex) -> Coverage:
     states = index.candidates(None if policy.stopped else policy.tools)
     selected = [state for state in states if policy.selects_tool(state)]
     servers = {name: spec for name, spec in index.servers.items() if may_select_server(policy.tools, name, spec)}

@@ -97,10 +97,7 @@ class Decision(Struct, frozen=True, eq=False):
 
     def is_outdated(self, now: Snapshot) -> bool:
         """Whether the tool or the policies have changed since."""
-        then = self.snapshot
-        return now is not then and (
-            now.policies is not then.policies or now.tools.get(self.request.name) is not self.tool
-        )
+        return now.policies is not self.snapshot.policies or now.tools.get(self.request.name) is not self.tool
 
     def __repr__(self) -> str:
         return f"Decision({self.status!r}, {self.reason!r}, rule={self.rule!r})"  # The arguments may be sensitive.

@@ -43,6 +43,12 @@ class Revision(Model):
         return secret_names(self.endpoint.headers) if self.endpoint else self.definition.secrets
 
     @functools.cached_property
+    def function(self) -> str:
+        """The registered function that a `builtin` tool calls."""
+        assert self.definition.builtin and self.definition.builtin.function
+        return self.definition.builtin.function
+
+    @functools.cached_property
     def argument_names(self) -> set[str]:
         assert isinstance(self.definition.parameters, dict)
         return walk.argument_names(self.definition.parameters)

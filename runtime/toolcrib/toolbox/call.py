@@ -26,7 +26,8 @@ class Call(Struct, eq=False):
     """Set once the call has been handed to an executor."""
 
     def is_outdated(self) -> bool:
-        return self.decision.is_outdated(self.catalogue.snapshot)
+        now = self.catalogue.snapshot
+        return now is not self.decision.snapshot and self.decision.is_outdated(now)
 
     def has_started(self) -> bool:
         return bool(self.job and self.job.started)

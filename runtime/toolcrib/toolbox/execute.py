@@ -16,6 +16,7 @@ from toolcrib.policy.snapshot import PreparedRevision
 from toolcrib.toolbox.deadlines import Deadlines
 
 log = logging.getLogger("toolcrib")
+_OK = Reason.OK  # In Python 3.11, each look-up of a member runs a descriptor.
 
 
 async def execute(job: Job, prepared: PreparedRevision, executor: Executor, deadlines: Deadlines) -> Result:
@@ -71,7 +72,7 @@ def _checked(value: Any, prepared: PreparedRevision) -> Result:
         faults := prepared.returns.faults(value if plain or type(value) is str else from_json(text))
     ):
         raise failed(Reason.RESULT, f"The tool ran, but its result does not fit its schema: {faults}")
-    return Result("ok", Reason.OK, text, value, None, None, None, blocks)
+    return Result("ok", _OK, text, value, None, None, None, blocks)
 
 
 def _ending(job: Job, halt: Halt) -> Result:

@@ -89,9 +89,9 @@ class CallPath:
 
     async def _decide(self, call: Call) -> None:
         """Judges the call on the current snapshot. This is the one way to judge it, or to judge it again."""
-        request = call.decision.request
-        if call.decision.sensitive:
-            request = replace(request, sensitive=call.decision.sensitive)
+        request, sensitive = call.decision.request, call.decision.sensitive
+        if sensitive:
+            request = replace(request, sensitive=sensitive)
         decision = await (call.approval.review() if call.approval else self._judge(request))
         if decision.refusal:
             call.decision = call.refused(decision)
@@ -161,8 +161,10 @@ class CallPath:
             assert prepared and arguments is not None
             request, sensitive = decision.request, decision.sensitive
             hidden = list(leaves([arguments[name] for name in sensitive & arguments.keys()])) if sensitive else ()
-            about = request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
-            call.job = job = Job(*about, call.is_outdated, call.on_progress)
+            call.job = job = Job(
+                request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
+            )
+            job.is_outdated, job.on_progress = call.is_outdated, call.on_progress
             executor = call.catalogue.executors[prepared.implementation]
             try:
                 result = await execute(job, prepared, executor, self._deadlines)

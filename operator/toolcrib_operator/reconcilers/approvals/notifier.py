@@ -5,7 +5,7 @@ import html
 import aiohttp
 from yarl import URL
 
-from toolcrib.approvals.tally import standing
+from toolcrib.approvals.tally import current_status
 from toolcrib.clients.proxies import Proxies
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json, clip
@@ -15,7 +15,7 @@ from toolcrib_operator.runtime.scope import Scope
 
 
 def unannounced(approval: Json) -> bool:
-    status = standing(approval)
+    status = current_status(approval)
     return status["phase"] == "Pending" and not status.get("announced")
 
 
@@ -38,7 +38,7 @@ class ApprovalNotifier:
                 await _post_webhook(scope.settings.webhook, text)
                 done.add("webhook")
             if approval := scope.get(APPROVAL, name):
-                await scope.write_status(APPROVAL, approval, standing(approval) | {"announced": True})
+                await scope.write_status(APPROVAL, approval, current_status(approval) | {"announced": True})
         self._steps_done.pop(name, None)
 
 

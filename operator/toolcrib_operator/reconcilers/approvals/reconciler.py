@@ -1,7 +1,7 @@
 """Keeps each approval's phase true for those who read it, and removes old ones. Calls do not depend on this."""
 
 from toolcrib.approvals import quota, revocation
-from toolcrib.approvals.tally import moved, standing
+from toolcrib.approvals.tally import current_status, with_phase
 from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core import clock
 from toolcrib.core.caches import keep
@@ -87,11 +87,11 @@ class ToolCallApprovalReconciler:
         self._finished_sizes.pop(name, None)
         if approval is None:
             return None
-        status, spec = standing(approval), approval["spec"]
+        status, spec = current_status(approval), approval["spec"]
         if status["phase"] in OPEN:
             self._open.add(name)
             if cause := self._why_revoked(approval):
-                status = moved(approval, "Cancelled", cause)
+                status = with_phase(approval, "Cancelled", cause)
         await scope.write_status(APPROVAL, approval, status)
         if unannounced(approval):
             scope.slow_queue.add(self._notifier.announce, name)

@@ -7,7 +7,7 @@ import time
 from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.policy.coverage import Index, coverage
+from toolcrib.policy.coverage import ToolIndex, coverage
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.kinds import CONFIG_MAP, POLICY, Kind
 from toolcrib.state.compile import check_size
@@ -41,7 +41,7 @@ class ToolPolicyReconciler:
         self._config_map: Json | None = None
         """`_versions`, encoded. None after they change."""
         self._too_large: set[str] = set()
-        self._tool_index: Index | None = None
+        self._tool_index: ToolIndex | None = None
         self._changed_at = time.monotonic()
         """When the watch last brought a change that no list had shown."""
         self._listed_at = -math.inf
@@ -151,7 +151,7 @@ class ToolPolicyReconciler:
             scope.slow_queue.add_after(min(map(versions.grace_left, versions.superseded)), self._retire_superseded)
 
     async def _update_status(self, resource: Json, policy: Policy) -> None:
-        self._tool_index = self._tool_index or Index(self._tools.states.values())
+        self._tool_index = self._tool_index or ToolIndex(self._tools.states.values())
         selected, unmatched, unknown = coverage(policy, self._tool_index)
         warnings = [("NoMatch", str(error)) for error in unmatched[:20]]
         warnings += [("UnknownArgument", str(error)) for error in unknown[:20]]

@@ -84,10 +84,12 @@ def _question(pending: Result) -> Json:
 
 def _for_client(result: Result, version: str) -> Json:
     """The result as this revision of MCP has it, with Toolcrib's own fields in `_meta`."""
-    about = {"status": result.status, "reason": result.reason}
-    optional = {"revision": result.revision, "approval": result.approval, "retryAfter": result.retry_after}
+    about: Json = {"status": result.status, "reason": result.reason}
+    for key, value in ("revision", result.revision), ("approval", result.approval), ("retryAfter", result.retry_after):
+        if value is not None:
+            about[key] = value
     shape = mcp_result(result)
-    shape["_meta"] = {META: about | {key: value for key, value in optional.items() if value is not None}}
+    shape["_meta"] = {META: about}
     if version in MODERN_PROTOCOL_VERSIONS:
         shape["resultType"] = "complete"
     try:

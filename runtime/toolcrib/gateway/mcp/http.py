@@ -4,6 +4,8 @@ The SDK answers everything else, errors too. tests/gateway/test_direct.py holds 
 "Legacy" means the revisions of MCP that begin with `initialize`, which are 2025-11-25 and earlier.
 """
 
+import functools
+
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, DEFAULT_NEGOTIATED_VERSION, SERVER_INFO_META_KEY
@@ -25,6 +27,7 @@ from toolcrib.gateway.request import SCOPE_KEY, AuthenticatedRequest, send_json
 from toolcrib.toolbox.toolbox import Toolbox
 
 _ENVELOPE = {"jsonrpc", "id", "method", "params"}
+_MAX_CACHED_BYTES = 1024
 _SDK_ONLY_PARAMS = {"task", "requestState", "inputResponses"}
 
 
@@ -71,16 +74,13 @@ class McpHttp:
             and JSON in accepted(headers["accept"])
         ):
             return False
+        # The protocol asks only that the arguments be an object. The rest is much the same in each of a client's calls.
+        envelope = to_json(params | {"arguments": {}} if type(params.get("arguments")) is dict else params)
+        repeated = version, headers.get("mcp-method", ""), headers.get("mcp-name", "")
+        check = _is_valid_cached if len(envelope) + sum(map(len, repeated)) <= _MAX_CACHED_BYTES else _is_valid
+        if not check(method, envelope, *repeated):
+            return False
         legacy = version in HANDSHAKE_PROTOCOL_VERSIONS
-        if not legacy and type(classify_inbound_request(message, headers=headers)) is not InboundModernRoute:
-            return False
-        try:
-            validate_client_request(method, version, params)
-        except ValidationError:
-            return False
-        # The SDK checks one thing more strictly than the revision's schema does, which takes `true` for a number.
-        if type((params.get("_meta") or {}).get("progressToken", "")) not in (int, str):
-            return False
         return legacy or method == "tools/list" or not self._server.schema_with_headers(params["name"])
 
     async def _answer(
@@ -108,6 +108,26 @@ class McpHttp:
         if question and question.asked:
             return await question.write(streams.frame("message", answer), more=False)
         return await send_json(send, to_json(answer, inf_nan_mode="null"))
+
+
+def _is_valid(method: str, envelope: bytes, version: str, method_header: str, name_header: str) -> bool:
+    """Whether a request's params, and the headers that repeat parts of it, pass the SDK's checks."""
+    params = from_json(envelope)
+    if version not in HANDSHAKE_PROTOCOL_VERSIONS:
+        sent = {"mcp-protocol-version": version, "mcp-method": method_header, "mcp-name": name_header}
+        headers = {name: value for name, value in sent.items() if value}
+        route = classify_inbound_request({"method": method, "params": params}, headers=headers)
+        if type(route) is not InboundModernRoute:
+            return False
+    try:
+        validate_client_request(method, version, params)
+    except ValidationError:
+        return False
+    # The SDK checks one thing more strictly than the revision's schema does, which takes `true` for a number.
+    return type((params.get("_meta") or {}).get("progressToken", "")) in (int, str)
+
+
+_is_valid_cached = functools.lru_cache(maxsize=256)(_is_valid)
 
 
 def _sender(context: Context) -> Identity:

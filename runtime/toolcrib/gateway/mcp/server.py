@@ -45,11 +45,14 @@ class McpServer(Server[Any]):
     def schema_with_headers(self, name: str) -> Json | None:
         """A tool's schema, if it has clients repeat arguments in headers, and every caller is given the same one."""
         tool = self._box.catalogue.snapshot.tools.get(self._box.catalogue.resolve(name))
-        if tool and tool not in self._header_schemas:
+        if tool is None:
+            return None
+        try:
+            return self._header_schemas[tool]
+        except KeyError:
             schema, *others = [prepared.revision.definition.parameters for prepared in tool.prepared_revisions]
             applies = x_mcp_header_map(schema) and all(other == schema for other in others)
-            self._header_schemas[tool] = schema if applies and isinstance(schema, dict) else None
-        return self._header_schemas[tool] if tool else None
+            return self._header_schemas.setdefault(tool, schema if applies and isinstance(schema, dict) else None)
 
     def listing(self, who: Identity) -> Json:
         tools = self._box.tools(who.caller, "mcp")

@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator
 
 from starlette.types import Message, Receive, Send
 
-from toolcrib.approvals.tally import standing
+from toolcrib.approvals.tally import current_status
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
@@ -77,7 +77,7 @@ class Question:
                 async with contextlib.aclosing(self._streams.wakeups(self._who, event)) as wakeups:
                     async for _ in wakeups:
                         now = self._approvals.cached(approval)
-                        if disconnected.done() or not now or (status := standing(now))["phase"] != "Pending":
+                        if disconnected.done() or not now or (status := current_status(now))["phase"] != "Pending":
                             break
                         for proof in proofs.keys() & _proofs(status):
                             return proofs[proof]
@@ -98,7 +98,7 @@ async def deliver_reply(box: Toolbox, who: Identity, reply: Json) -> None:
     try:
         while True:
             approval = await box.approvals.owned(request_id.partition(" ")[0], who.caller)
-            if (status := standing(approval))["phase"] != "Pending":
+            if (status := current_status(approval))["phase"] != "Pending":
                 return
             # Earlier replies are kept, since the same call may be asked about on several streams at once.
             answered["message"] = " ".join([*_proofs(status)[-15:], _proof(request_id, action)])

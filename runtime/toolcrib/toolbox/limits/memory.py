@@ -13,6 +13,7 @@ CALL_MEMORY = "TOOLCRIB_CALL_MEMORY"
 _DEFAULT = "384Mi"
 _PER_CALL = 8192
 """A call's task, frames and timers, whatever its arguments."""
+_NOT_MARKS = bytes(set(range(256)) - set(b",{[:\\"))
 
 
 def owner(caller: Caller) -> Hashable:
@@ -26,9 +27,10 @@ def footprint(text: bytes, copies: int) -> int:
     Parsed JSON can take 40 times its text, since each value is an object. Punctuation tells how many values there are
     without parsing anything. It counts inside strings too, since arguments may be JSON text within a string.
     """
+    marks = text.translate(None, _NOT_MARKS)  # One pass over a long text, in place of one for each mark.
     # One wide character makes Python store its whole string at four bytes a character.
-    characters = len(text) * (1 if text.isascii() and b"\\u" not in text else 4)
-    values = 64 * (text.count(b",") + text.count(b"{")) + 96 * text.count(b"[") + 184 * text.count(b":")
+    characters = len(text) * (1 if text.isascii() and not (b"\\" in marks and b"\\u" in text) else 4)
+    values = 64 * (marks.count(b",") + marks.count(b"{")) + 96 * marks.count(b"[") + 184 * marks.count(b":")
     return _PER_CALL + 2 * len(text) + copies * (characters + values)
 
 

@@ -33,6 +33,7 @@ class FrozenList(list[Any]):
 
 
 # PyYAML goes by the exact type.
+# PyYAML dumps only the exact types that it knows, and users dump lists of tools and the reasons of results.
 SafeRepresenter.add_representer(FrozenDict, SafeRepresenter.represent_dict)
 SafeRepresenter.add_representer(FrozenList, SafeRepresenter.represent_list)
 SafeRepresenter.add_representer(Reason, lambda dumper, reason: dumper.represent_str(reason.value))

@@ -87,7 +87,7 @@ def _add_server(folder: Folder, manifest: Manifest) -> None:
     folder.servers[manifest.resource["metadata"]["name"]] = spec, manifest
 
 
-class Reader(NamedTuple):
+class KindReader(NamedTuple):
     """How resources of one kind are read from files."""
 
     spec: type[Model]
@@ -97,10 +97,10 @@ class Reader(NamedTuple):
 
 
 KINDS = {
-    TOOL.name: Reader(ToolSpec, ToolStatus, _add_tool),
-    POLICY.name: Reader(ToolPolicySpec, ToolPolicyStatus, _add_policy),
-    SERVER.name: Reader(ToolServerSpec, ToolServerStatus, _add_server),
-    APPROVAL.name: Reader(ToolCallApprovalSpec, ToolCallApprovalStatus),
+    TOOL.name: KindReader(ToolSpec, ToolStatus, _add_tool),
+    POLICY.name: KindReader(ToolPolicySpec, ToolPolicyStatus, _add_policy),
+    SERVER.name: KindReader(ToolServerSpec, ToolServerStatus, _add_server),
+    APPROVAL.name: KindReader(ToolCallApprovalSpec, ToolCallApprovalStatus),
 }
 """Every kind that `lint` and `Toolbox.from_files` know."""
 

@@ -29,7 +29,7 @@ def quoted(text: object) -> str:
     return f'"{jsontext.clip(text, 100)}"' if isinstance(text, str) else "given"
 
 
-class Document:
+class OpenApiDocument:
     """An OpenAPI document. It follows references, and counts the work that they cause."""
 
     def __init__(self, content: bytes) -> None:

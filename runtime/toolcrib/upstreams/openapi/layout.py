@@ -6,7 +6,7 @@ from typing import Any
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.http import WITH_BODY, is_reserved
-from toolcrib.upstreams.openapi.document import Document, Unsupported, member, quoted
+from toolcrib.upstreams.openapi.document import OpenApiDocument, Unsupported, member, quoted
 from toolcrib.upstreams.openapi.schemas import KEYWORDS, NOTES, Schemas
 
 _STYLES = {
@@ -25,7 +25,7 @@ _TEXT = {"type": "string"}
 class Layout:
     """Collects one operation's arguments. `parameters()` gives their schema, and `http` says where each goes."""
 
-    def __init__(self, document: Document, schemas: Schemas, credentials: set[str]) -> None:
+    def __init__(self, document: OpenApiDocument, schemas: Schemas, credentials: set[str]) -> None:
         self._document, self._schemas, self._credentials = document, schemas, credentials
         self._properties: Json = {}
         self._required: list[str] = []

@@ -11,7 +11,7 @@ from toolcrib.core.errors import SpecError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Http
 from toolcrib.resources.server import Offer
-from toolcrib.upstreams.openapi.document import Document, Unsupported, member
+from toolcrib.upstreams.openapi.document import OpenApiDocument, Unsupported, member
 from toolcrib.upstreams.openapi.layout import Layout
 from toolcrib.upstreams.openapi.schemas import Schemas
 
@@ -35,7 +35,7 @@ def offer(document: bytes, url: str | None, base_url: str | None) -> Offer:
     """`url` is where the document came from. `base_url` replaces its servers. Nothing is fetched."""
     if base_url and not _SERVER.fullmatch(base_url):
         raise ToolcribError("baseUrl must be an http or https address with no query and no {placeholder}")
-    source, result, size = Document(document), Offer({}, {}), 0
+    source, result, size = OpenApiDocument(document), Offer({}, {}), 0
     schemas, credentials = Schemas(source), _credentials(source)
     for name, operation in _named(list(_operations(source, result.skipped))).items():
         source.begin()
@@ -57,7 +57,7 @@ def offer(document: bytes, url: str | None, base_url: str | None) -> Offer:
     return result
 
 
-def _operations(source: Document, skipped: dict[str, str]) -> Iterator[Operation]:
+def _operations(source: OpenApiDocument, skipped: dict[str, str]) -> Iterator[Operation]:
     paths = source.root.get("paths")
     if not isinstance(paths, dict):  # A download cut short must not read as an API that has lost its operations.
         raise ToolcribError("the document has no `paths`")
@@ -99,7 +99,7 @@ def _tool_name(text: str) -> str:
     return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 9]}_{jsontext.digest(name, 8)}"
 
 
-def _credentials(source: Document) -> set[str]:
+def _credentials(source: OpenApiDocument) -> set[str]:
     """The headers that carry an API key."""
     schemes = source.root
     for key in ("components", "securitySchemes"):
@@ -108,7 +108,7 @@ def _credentials(source: Document) -> set[str]:
     return {str(scheme.get("name")).lower() for scheme in keys}
 
 
-def _server(source: Document, operation: Operation, url: str | None) -> str:
+def _server(source: OpenApiDocument, operation: Operation, url: str | None) -> str:
     holders = (each for each in (operation.written, operation.item, source.root) if isinstance(each, dict))
     for node in next(filter(None, (member(holder, "servers", list) for holder in holders)), [{"url": "/"}]):
         server = source.resolved(node, "a server")

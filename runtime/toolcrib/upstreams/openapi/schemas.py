@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.schemas.patterns import describe_pattern
-from toolcrib.upstreams.openapi.document import Document, Unsupported, member
+from toolcrib.upstreams.openapi.document import OpenApiDocument, Unsupported, member
 
 _ONE = {
     *("not", "if", "then", "else", "propertyNames", "contains", "items", "additionalProperties"),
@@ -38,7 +38,7 @@ class Translated(NamedTuple):
 class Schemas:
     """Translates one document's schemas."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: OpenApiDocument) -> None:
         self._document = document
         self._known: dict[int, tuple[Any, Translated]] = {}
 
