@@ -3,14 +3,17 @@
 import json
 from pathlib import Path
 
-from toolcrib.approvals.tally import ballots
+from toolcrib.admin.audit import AuditEntry, Filter
+from toolcrib.approvals.tally import ballots, current_status
 from toolcrib.policy.policy import Policy
-from toolcrib.resources.approval import ToolCallApprovalSpec
+from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool
 from toolcrib.state.format import decode_policies, decode_tool, encode_tool
 
 STORED = json.loads((Path(__file__).parent / "format-1.json").read_text())
+ADDED = json.loads((Path(__file__).parent / "format-1-release-0.2.json").read_text())
+"""The keys that release 0.2 added to format 1."""
 
 
 def test_a_tools_state_opens_whole_and_its_spec_still_has_the_same_revision():
@@ -31,3 +34,17 @@ def test_policies_and_approvals_open_whole():
     ]
     assert ToolCallApprovalSpec.read(STORED["approval"]["spec"]).wire() == STORED["approval"]["spec"]
     assert ballots(STORED["approval"])[0] == ('{"pin":"***","to":"b"}', ["alice"], True)
+
+
+def test_held_policies_bound_approvals_and_audit_open_whole():
+    kept, deleted, stop = map(Policy, decode_policies(ADDED["policyState"]))
+    assert [(each.name, each.problem, each.provisional, each.stopped) for each in (kept, deleted, stop)] == [
+        ("kept", None, False, None),
+        ("old", None, True, None),
+        ("stop-mail", None, True, "mail"),
+    ]
+    approval = ADDED["approval"]
+    assert ToolCallApprovalSpec.read(approval["spec"]).wire() == approval["spec"]
+    assert ToolCallApprovalStatus.read(approval["status"]).wire() == approval["status"] == current_status(approval)
+    entry = AuditEntry("0-1", ADDED["audit"], json.loads(ADDED["audit"]))
+    assert Filter(tool="pay", user="carol", status="ok", since=1).passes(entry)
