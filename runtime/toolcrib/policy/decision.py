@@ -25,7 +25,7 @@ _UNDECIDED = unavailable(Reason.POLICIES_NOT_LOADED, "The call has not been judg
 _NO_VERDICT = Verdict()
 
 
-class Request(Struct, frozen=True):
+class Request(Struct, frozen=True, gc=False):
     """A call as it was asked for."""
 
     name: str

@@ -83,7 +83,9 @@ def _ending(job: Job, halt: Halt) -> Result:
 
 
 def _text(value: Any, limit: int) -> str:
-    if hasattr(value, "__next__"):  # Its body would run here, on the event loop and past any time-out.
+    if type(value) is not str and hasattr(
+        value, "__next__"
+    ):  # Its body would run here, on the event loop and past any time-out.
         raise failed(Reason.RESULT, "The tool gave an iterator. It must give a list.")
     try:
         encoded = value.encode() if type(value) is str else to_json(value, inf_nan_mode="strings")

@@ -13,13 +13,14 @@ class Judge:
 
     def __init__(self, catalogue: Catalogue, http_client: HttpClient) -> None:
         self._catalogue, self._http_client = catalogue, http_client
-        self._facts = Facts(catalogue.obstacle)
+        self.facts = Facts(catalogue.obstacle)
+        """What is known without asking anyone."""
 
     async def judge(self, request: Request) -> Decision:
         """The decision is on the snapshot that is current when this returns."""
-        facts = self._facts
+        facts = self.facts
         while (decision := decide(self._catalogue.snapshot, request, facts)).questions:
             facts = replace(facts, answers=await opa.answers(self._http_client, decision))
             if decision.is_outdated(self._catalogue.snapshot):  # The answers may be about other arguments by now.
-                facts = self._facts
+                facts = self.facts
         return decision

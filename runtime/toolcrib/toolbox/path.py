@@ -25,6 +25,7 @@ from toolcrib.core.masking import leaves, masked
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, unavailable
 from toolcrib.executors.base import Job, Outdated
+from toolcrib.policy.decision import decide
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.toolbox.execute import execute, redacted
@@ -46,7 +47,7 @@ class CallPath:
     def __init__(self, judge: Judge, rates: RateLimiter, approvals: ApprovalService, telemetry: Telemetry) -> None:
         self._judge, self._rates, self._approvals, self._telemetry = judge.judge, rates, approvals, telemetry
         self.memory, self.concurrency, self._deadlines = MemoryBudget(), ConcurrencyLimiter(), Deadlines()
-        self._calls = self.open_calls = 0
+        self._facts, self._calls, self.open_calls = judge.facts, 0, 0
 
     async def stages(self, call: Call) -> Result:
         self._calls += 1
@@ -92,7 +93,10 @@ class CallPath:
         request, sensitive = call.decision.request, call.decision.sensitive
         if sensitive:
             request = replace(request, sensitive=sensitive)
-        decision = await (call.approval.review() if call.approval else self._judge(request))
+        if call.approval:
+            decision = await call.approval.review()
+        elif (decision := decide(call.catalogue.snapshot, request, self._facts)).questions:
+            decision = await self._judge(request)
         if decision.refusal:
             call.decision = call.refused(decision)
             raise decision.refusal.copy()

@@ -187,10 +187,10 @@ class Toolbox:
         )
 
     def _request(self, name: str, arguments: Any, caller: Caller | None) -> Request:
-        return Request(self.catalogue.resolve(name), arguments, self.identify(caller))
+        return Request(self.catalogue.resolve(name), arguments, _with_agent(caller or _NOBODY, self.agent))
 
-    def _begin(self, request: Request, wait: float = 0, on_progress: OnProgress = None) -> Call:
-        return Call(self.catalogue, Decision(request, self.catalogue.snapshot), wait, on_progress)
+    def _begin(self, request: Request, wait: float = 0) -> Call:
+        return Call(self.catalogue, Decision(request, self.catalogue.snapshot), wait)
 
     async def check(self, name: str, arguments: str | Json | None = None, caller: Caller | None = None) -> Decision:
         """What the policies make of a call. Nothing runs, is counted or is recorded, and no approval is asked for."""
@@ -206,7 +206,8 @@ class Toolbox:
         on_progress: OnProgress = None,
     ) -> Result:
         """Never raises for what a model or a tool did. Waits up to `wait` seconds for an approval."""
-        call = self._begin(self._request(name, arguments, caller), wait, on_progress)
+        unjudged = Decision(self._request(name, arguments, caller), self.catalogue.snapshot)
+        call = Call(self.catalogue, unjudged, wait, on_progress)
         return await self._path.conclude(call, self._path.stages(call))
 
     async def refuse(self, name: str, caller: Caller | None = None) -> Result:

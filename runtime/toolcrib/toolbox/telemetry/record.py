@@ -23,7 +23,7 @@ MAX_ARGUMENTS = 8192
 MAX_RESULT = 1024
 
 
-class AuditRecord(Struct, rename="camel"):
+class AuditRecord(Struct, rename="camel", gc=False):
     """One line of the audit trail. The fields that are unset are left out."""
 
     time: datetime
@@ -32,7 +32,7 @@ class AuditRecord(Struct, rename="camel"):
     status: Status
     reason: Reason
     rule: str | None
-    caller: Json
+    caller: Raw
     seconds: float
     arguments: Raw | str | None
     result: str
@@ -73,9 +73,9 @@ def audit_record(call: Call, result: Result, rule: str | None, seconds: float, s
 
 
 @functools.lru_cache(maxsize=4096)
-def _caller(caller: Caller) -> Json:
+def _caller(caller: Caller) -> Raw:
     fields = {name: value for name, value in dataclasses.asdict(caller).items() if value}
-    return dict(jsontext.parse(jsontext.encodable(jsontext.canonical(fields))))
+    return Raw(jsontext.encodable(jsontext.canonical(fields)))
 
 
 def _as_text(decision: Decision) -> str | None:
