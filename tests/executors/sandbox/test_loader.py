@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import logging
+import math
 
 import psutil
 import pytest
@@ -83,7 +84,7 @@ async def test_workers_stay_within_the_memory_budget(offline, monkeypatch):
 async def test_two_thousand_edits_leave_processes_descriptors_and_memory_flat(offline):
     box, me = await offline(), psutil.Process()
 
-    async def footprint_after(numbers):
+    async def footprint_after(numbers, settled=math.inf):
         for number in numbers:
             publish(box, inline("t", f"import os\ndef execute(): return {number}, os.getpid()"))
             value, worker = (await box.call("t")).value
@@ -91,10 +92,12 @@ async def test_two_thousand_edits_leave_processes_descriptors_and_memory_flat(of
         zygote = psutil.Process(worker).parent()
         await until(lambda: len(zygote.children()) == 1)
         gc.collect()
-        return me.num_fds() + zygote.num_fds(), me.memory_info().rss + zygote.memory_info().rss
+        # The check of the last revision's source, or the poll of the files, may hold a descriptor for a moment.
+        count = await until(lambda: (count := me.num_fds() + zygote.num_fds()) <= settled and count)
+        return count, me.memory_info().rss + zygote.memory_info().rss
 
     descriptors, memory = await footprint_after(range(200))
-    later = await footprint_after(range(200, 2200))
+    later = await footprint_after(range(200, 2200), descriptors)
     assert later[0] <= descriptors and later[1] < memory + 2**21
 
 
