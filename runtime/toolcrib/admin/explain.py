@@ -6,31 +6,21 @@ from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
-from toolcrib.executors.base import Job
+from toolcrib.executors.base import Executor, Job
 from toolcrib.policy.access import Verdict
 from toolcrib.policy.decision import Decision
 from toolcrib.policy.policy import BoundRule, Policy
-from toolcrib.state.format import Revision
 from toolcrib.toolbox.catalogue import Catalogue
 
 
-class _Elsewhere:
+class _Elsewhere(Executor):
     """An executor that finds no obstacle and runs nothing.
 
     Agents can run what this process cannot, such as their own functions, so those tools must not look unavailable.
     """
 
-    def obstacle(self, revision: Revision) -> None:
-        return None
-
-    def probe(self, revision: Revision) -> None:
-        return None
-
     async def run(self, job: Job) -> Any:
         raise AssertionError("this catalogue is only looked at")
-
-    async def close(self) -> None:
-        return None
 
 
 def look_only(catalogue: Catalogue) -> None:

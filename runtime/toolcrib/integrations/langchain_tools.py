@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
 
+from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
@@ -138,5 +139,5 @@ def _parts(message: ToolMessage) -> list[Part]:
             case {"url": str(url)}:
                 parts.append(returns.linked(url))
             case {"type": "non_standard", "value": value} | value:
-                parts.append(returns.as_text(value))
+                parts.append(jsontext.as_text(value))
     return parts

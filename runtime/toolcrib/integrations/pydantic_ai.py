@@ -9,7 +9,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import FileUrl, ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
-from toolcrib.core import media
+from toolcrib.core import jsontext, media
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
@@ -51,7 +51,7 @@ def _items(value: Any) -> Sequence[Any]:
 def _part(item: Any) -> Part:
     if isinstance(item, BinaryContent):
         return media.File(item.media_type, item.data)
-    return item.url if isinstance(item, FileUrl) else returns.as_text(item)
+    return item.url if isinstance(item, FileUrl) else jsontext.as_text(item)
 
 
 def _for_agent(result: Result, returned: Returned | None) -> Any:

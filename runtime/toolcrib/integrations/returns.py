@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from toolcrib.core import jsontext
 from toolcrib.core.media import File, decoded, left_out
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, failed
@@ -71,10 +70,6 @@ def linked(url: str) -> Part:
     """The file in a `data:` URL. Any other URL stays text, and is never fetched."""
     head, found, encoded = url.partition(";base64,")
     return file(head.removeprefix("data:"), encoded) if found and head.startswith("data:") else url
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dump(value)
 
 
 def text_of(parts: Sequence[Part]) -> str:

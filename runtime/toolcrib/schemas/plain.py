@@ -8,8 +8,7 @@ from typing import Any
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.schemas.places import NEW_WORDS, Document
-from toolcrib.schemas.walk import Path, facets, required_by, rewrite, subschemas, without
-from toolcrib.schemas.walk import types as types
+from toolcrib.schemas.walk import Path, facets, required_by, rewrite, subschemas, types, without
 
 _ADDRESSING = {"$schema", "$id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
 _NOT_AT_ROOT = {"$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else"}

@@ -7,9 +7,9 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Placement
 from toolcrib.resources.tool import Definition
-from toolcrib.schemas.plain import PORTABLE_KEY, flat, tidy, types, with_safe_keys
+from toolcrib.schemas.plain import PORTABLE_KEY, flat, tidy, with_safe_keys
 from toolcrib.schemas.strict import strict as strict_form
-from toolcrib.schemas.walk import locate
+from toolcrib.schemas.walk import locate, types
 
 Format = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock", "mcp"]
 FORMATS: tuple[Format, ...] = get_args(Format)
