@@ -20,7 +20,7 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources.http import Endpoint
 from toolcrib.resources.kinds import APPROVAL, TOOL
 from toolcrib.state.compile import compile_tool
-from toolcrib.state.format import policy_record
+from toolcrib.state.policies import policy_record
 
 HOSTILE = "<img src=x onerror=alert(1)></pre>\x1b[2J\u202egnp\u200b\ufe0f\U000e0041"
 SPELLED = r"<img src=x onerror=alert(1)></pre>\u001b[2J\u202egnp\u200b\ufe0f\udb40\udc41"

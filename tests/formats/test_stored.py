@@ -9,7 +9,8 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool
-from toolcrib.state.format import decode_policies, decode_tool, encode_tool
+from toolcrib.state.format import decode_tool, encode_tool
+from toolcrib.state.policies import decode_policies
 
 STORED = json.loads((Path(__file__).parent / "format-1.json").read_text())
 ADDED = json.loads((Path(__file__).parent / "format-1-release-0.2.json").read_text())

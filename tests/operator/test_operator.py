@@ -5,7 +5,8 @@ from tests.harness import answers, condition, corpus_tools, names, needs_corpus,
 from toolcrib.admin.install import OPERATOR
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import CONFIG_MAP, EVENT, POLICY, TOOL
-from toolcrib.state.format import POLICIES, STATE_LABEL, map_name
+from toolcrib.state.format import STATE_LABEL, map_name
+from toolcrib.state.policies import POLICIES
 
 BROKEN = {"type": "object", "properties": {"a": {"$ref": "#/nowhere"}}}
 

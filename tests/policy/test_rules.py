@@ -9,7 +9,7 @@ from toolcrib import Caller
 from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import PolicySet, Tool
 from toolcrib.state.compile import compile_tool
-from toolcrib.state.format import policy_record
+from toolcrib.state.policies import policy_record
 
 SIZED = {"type": "object", "properties": {"size": {"type": "integer", "default": 500}}}
 

@@ -15,7 +15,7 @@ from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import PolicySet
 from toolcrib.resources import yamltext
 from toolcrib.resources.policy import Exceptions
-from toolcrib.state.format import policy_record
+from toolcrib.state.policies import policy_record
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
 OFFICE = [

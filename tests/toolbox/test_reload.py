@@ -10,7 +10,8 @@ from toolcrib import Toolbox, ToolcribError
 from toolcrib.admin.install import OPERATOR
 from toolcrib.clients.kubernetes import cluster, informer
 from toolcrib.core.errors import ClusterError
-from toolcrib.state.format import POLICIES, encode_policies, map_name
+from toolcrib.state.format import map_name
+from toolcrib.state.policies import POLICIES, encode_policies
 
 AGENT = """
 import asyncio, json, sys

@@ -18,7 +18,7 @@ from toolcrib.resources.base import API_VERSION
 from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
 from toolcrib.resources.server import ToolServerSpec
-from toolcrib.state.format import encode_policies
+from toolcrib.state.policies import encode_policies
 from toolcrib.toolbox.sources.folder import Folder, compile_files
 
 _MAX_ANNOTATION_BYTES = 256 * 1024

@@ -16,7 +16,8 @@ from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import GROUP, STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, labels_of
 from toolcrib.state.compile import restrictions_of
-from toolcrib.state.format import ToolState, Unreadable, decode_tool, map_name, policy_record
+from toolcrib.state.format import ToolState, Unreadable, decode_tool, map_name
+from toolcrib.state.policies import policy_record
 
 BY, REASON = f"{GROUP}/stop-by", f"{GROUP}/stop-reason"
 log = logging.getLogger("toolcrib")

@@ -23,7 +23,7 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL
 from toolcrib.resources.base import DIGEST_KEY, STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, labels_of
-from toolcrib.state.format import policy_record
+from toolcrib.state.policies import policy_record
 
 
 class ApprovalCache:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from toolcrib.core.errors import SpecError
 from toolcrib.policy.policy import Policy
-from toolcrib.resources.policy import ToolSelector, wildcards
+from toolcrib.resources.selectors import ToolSelector, wildcards
 from toolcrib.resources.server import SERVER_LABEL, ToolServerSpec
 from toolcrib.resources.tool import default_name
 from toolcrib.state.format import ToolState

@@ -7,7 +7,8 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.expression import Expression
-from toolcrib.resources.policy import Rule, ToolPolicySpec, ToolSelector
+from toolcrib.resources.policy import Rule, ToolPolicySpec
+from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.tool import Restrictions
 from toolcrib.state.format import ToolState
 

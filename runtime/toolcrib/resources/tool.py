@@ -120,6 +120,8 @@ class SharedRestrictions(Model):
     """A group that policies can select."""
     enabled: bool = True
     """When false, the tool leaves every list and calls to it are denied."""
+    read_only: bool = False
+    """Whether its calls change nothing. Only such a tool can be used in a rule's `lookup()`."""
     sensitive: list[Word] = Field(default=[], max_length=100)
     """Arguments that are masked wherever a call is shown or stored."""
     required_permissions: list[Word] = Field(default=[], max_length=100)

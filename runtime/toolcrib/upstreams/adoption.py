@@ -14,7 +14,7 @@ from toolcrib.core.masking import printable
 from toolcrib.resources.base import GROUP
 from toolcrib.resources.kinds import SERVER, TOOL
 from toolcrib.resources.metadata import is_label_key
-from toolcrib.resources.policy import wildcards
+from toolcrib.resources.selectors import wildcards
 from toolcrib.resources.server import SERVER_INVALID_LABEL, SERVER_LABEL, Offer, ToolServerSpec
 from toolcrib.resources.tool import default_name
 from toolcrib.schemas import check

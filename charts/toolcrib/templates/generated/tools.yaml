@@ -81,6 +81,10 @@ spec:
               enabled:
                 description: 'When false, the tool leaves every list and calls to it are denied. Default: `true`.'
                 type: boolean
+              readOnly:
+                description: 'Whether its calls change nothing. Only such a tool can be used in a rule''s `lookup()`.
+                  Default: `false`.'
+                type: boolean
               sensitive:
                 description: Arguments that are masked wherever a call is shown or stored.
                 items:

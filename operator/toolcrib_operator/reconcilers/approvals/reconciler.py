@@ -10,7 +10,8 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind, labels_of
-from toolcrib.state.format import decode_tool, map_name, policy_record
+from toolcrib.state.format import decode_tool, map_name
+from toolcrib.state.policies import policy_record
 from toolcrib_operator.reconcilers.approvals.notifier import ApprovalNotifier, unannounced
 from toolcrib_operator.runtime.scope import Scope
 

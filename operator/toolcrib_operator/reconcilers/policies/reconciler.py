@@ -11,8 +11,9 @@ from toolcrib.policy.coverage import ToolIndex, coverage
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.kinds import CONFIG_MAP, POLICY, Kind
 from toolcrib.state.compile import check_size
-from toolcrib.state.format import POLICIES, Unreadable, decode_policies, encode_policies, policy_record
+from toolcrib.state.format import Unreadable
 from toolcrib.state.freshness import is_observed
+from toolcrib.state.policies import POLICIES, decode_policies, encode_policies, policy_record
 from toolcrib_operator.reconcilers.heartbeats import HeartbeatTracker
 from toolcrib_operator.reconcilers.policies.versions import PolicyVersions
 from toolcrib_operator.reconcilers.servers.reconciler import ToolServerReconciler

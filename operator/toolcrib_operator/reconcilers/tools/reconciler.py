@@ -13,8 +13,9 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import DIGEST_KEY
 from toolcrib.resources.kinds import CONFIG_MAP, SECRET, SERVER, TOOL, Kind
 from toolcrib.state.compile import Compiled
-from toolcrib.state.format import POLICIES, ToolState, decode_tool, encode_tool, map_name
+from toolcrib.state.format import ToolState, decode_tool, encode_tool, map_name
 from toolcrib.state.freshness import endpoint_of
+from toolcrib.state.policies import POLICIES
 from toolcrib_operator.reconcilers.heartbeats import HeartbeatTracker
 from toolcrib_operator.reconcilers.tools import history, status
 from toolcrib_operator.reconcilers.tools.compiler import ToolCompiler, inputs

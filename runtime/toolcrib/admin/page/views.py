@@ -16,8 +16,8 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources.base import STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import POLICY, TOOL, labels_of
 from toolcrib.state.compile import restrictions_of
-from toolcrib.state.format import policy_record
 from toolcrib.state.heartbeat import Pod
+from toolcrib.state.policies import policy_record
 
 ROWS = 50
 BARS = 60

@@ -17,7 +17,8 @@ from toolcrib.policy.access import Denial
 from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import NOT_LOADED, PolicySet, Snapshot
 from toolcrib.resources.kinds import CONFIG_MAP, labels_of
-from toolcrib.state.format import POLICIES, STATE_LABEL, ToolState, Unreadable, decode_policies, decode_tool
+from toolcrib.state.format import STATE_LABEL, ToolState, Unreadable, decode_tool
+from toolcrib.state.policies import POLICIES, decode_policies
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.sources.stops import Stops
 

@@ -21,7 +21,8 @@ from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
 from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
 from toolcrib.state.compile import check_size, compile_tool, name_taken, server_of
-from toolcrib.state.format import ToolState, policy_record
+from toolcrib.state.format import ToolState
+from toolcrib.state.policies import policy_record
 
 
 class _Envelope(Model):

@@ -24,8 +24,8 @@ from toolcrib.core.jsontext import Json
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import LEASE, POLICY, SERVER, TOOL
-from toolcrib.state.format import policy_record
 from toolcrib.state.freshness import is_current
+from toolcrib.state.policies import policy_record
 from toolcrib.toolbox.catalogue import Catalogue
 
 log = logging.getLogger("toolcrib")
