@@ -20,9 +20,12 @@ from toolcrib import Toolbox
 from toolcrib.admin.local.home import AGENT
 from toolcrib.admin.local.processes import alive as alive
 from toolcrib.admin.local.system import LocalSystem, binding
+from toolcrib.policy.policy import Policy
+from toolcrib.policy.snapshot import PolicySet
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, SERVER, TOOL
 from toolcrib.state.compile import compile_tool
+from toolcrib.state.policies import policy_record
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TOOLCRIB_CORPUS", ROOT.parent / "shared/corpus"))
@@ -41,10 +44,11 @@ def inline(name, source, python=None, **spec):
     return tool(name, python={"source": textwrap.dedent(source).removeprefix("\n")} | (python or {}), **spec)
 
 
-def publish(box, *resources):
-    """Puts Tools straight into a Toolbox, for work that is about what happens after they arrive."""
+def publish(box, *resources, policies=None):
+    """Puts Tools, or a new set of policies, straight into a Toolbox, for work on what happens after they arrive."""
     states, snapshot = [compile_tool(resource).state for resource in resources], box.catalogue.snapshot
-    box.catalogue.swap(snapshot.changed({state.name: state for state in states}, snapshot.policies))
+    in_force = snapshot.policies if policies is None else PolicySet(Policy(policy_record(each)) for each in policies)
+    box.catalogue.swap(snapshot.changed({state.name: state for state in states}, in_force))
 
 
 def policy(name, *rules, **spec):

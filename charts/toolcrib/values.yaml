@@ -71,7 +71,7 @@ redis:
     pullPolicy: IfNotPresent
   maxmemory: 512mb
   persistence:
-    # false: the audit stream, canary counts and rate limits go with the pod.
+    # false: the audit stream, canary counts, rate limits, budgets and memory go with the pod.
     enabled: true
     size: 4Gi
     # Default: the cluster's default class.

@@ -18,6 +18,7 @@ from tests.harness import until, with_echo
 from toolcrib import Toolbox
 from toolcrib.admin.local.home import GATEWAY
 from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.core.errors import ClusterError
 from toolcrib.gateway import serving
 from toolcrib.gateway.app import Gateway
 from toolcrib.gateway.auth.accounts import Accounts
@@ -143,7 +144,8 @@ async def in_cluster(space, issuers, **options):
 @contextlib.asynccontextmanager
 async def program(space, *options, **environment):
     """`toolcrib serve` itself."""
-    await space.bind("toolcrib-agent", GATEWAY)
+    with ClusterError.ignoring(409):
+        await space.bind("toolcrib-agent", GATEWAY)
     where = f"--kubeconfig={space.system.folder / 'gateway.kubeconfig'}", "-n", space.name, "--listen=127.0.0.1:0"
     async with space.system.program("serve", *where, *options, **environment) as process:
         await until(lambda: "serving" in process.log.read_text() or process.returncode is not None, 60)

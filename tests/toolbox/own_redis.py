@@ -12,14 +12,15 @@ from toolcrib.admin.local import programs
 
 
 class OwnRedis:
-    """A real server that keeps nothing on disk. `client` is the test's own connection."""
+    """A real server that keeps nothing on disk, unless `options` say so. `client` is the test's own connection."""
 
-    def __init__(self, folder, maxmemory):
+    def __init__(self, folder, maxmemory, *options):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{port}"
         self.client = redis.Redis.from_url(self.url, decode_responses=True)
         self._options = "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder, "--maxmemory", maxmemory
+        self._options += options
 
     async def start(self):
         command = await programs.installed() / "redis-server", *self._options, "--logfile", "redis.log"
@@ -45,8 +46,8 @@ class OwnRedis:
 
 
 @contextlib.asynccontextmanager
-async def own_redis(folder, maxmemory=0):
-    server = OwnRedis(folder, maxmemory)
+async def own_redis(folder, maxmemory=0, *options):
+    server = OwnRedis(folder, maxmemory, *options)
     await server.start()
     try:
         yield server

@@ -12,11 +12,14 @@ from toolcrib.admin.install.crds import MODELS, schema_of
 from toolcrib.core import jsontext
 from toolcrib.core.errors import SpecError
 from toolcrib.policy.coverage import ToolIndex, coverage, may_select_server, shortfall
+from toolcrib.policy.dangling import bad_lookups, unwritten_lists
 from toolcrib.policy.policy import Policy
+from toolcrib.policy.snapshot import PolicySet
 from toolcrib.resources import manifests
 from toolcrib.resources.base import API_VERSION
 from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
+from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.server import ToolServerSpec
 from toolcrib.state.policies import encode_policies
 from toolcrib.toolbox.sources.folder import Folder, compile_files
@@ -97,11 +100,18 @@ def _dangling_references(folder: Folder, peers: list[Folder]) -> Iterator[tuple[
     defined = Counter(kind for peer in peers for kind, _ in peer.seen)
     if len(states) < defined[TOOL.name] or sum(len(peer.servers) for peer in peers) < defined[SERVER.name]:
         return  # A faulty Tool or ToolServer may be the one that a policy is about.
-    tools = ToolIndex(states, servers)
+    tools, by_name = ToolIndex(states, servers), {state.name: state for state in states}
+    written = PolicySet(policy for peer in peers for policy, _ in peer.policies.values()).writers
+
+    def from_server(name: str) -> bool:
+        return any(may_select_server(ToolSelector(names=[name[:253]]), *server) for server in servers.items())
+
     for policy, manifest in folder.policies.values():
         _, unmatched, unknown = coverage(policy, tools)
         yield from ((manifest, SpecError(error.path, f"{error.cause} in these files")) for error in unmatched)
         yield from ((manifest, error) for error in unknown)
+        dangling = *bad_lookups(policy, by_name.get, from_server), *unwritten_lists(policy, written)
+        yield from ((manifest, SpecError(error.path, f"{error.cause} in these files")) for error in dangling)
 
 
 def _unmet_requirements(folder: Folder, peers: list[Folder]) -> Iterator[tuple[Manifest, SpecError]]:

@@ -54,7 +54,9 @@ def _holds(rule: BoundRule, approval: Json, all_restrictions: Sequence[Restricti
     if not rule.conditional:
         return True
     when, sensitive = rule.when, frozenset(approval["spec"].get("sensitive", ()))
-    if not when or when.may_read(sensitive) or "now" in when.variables or ("caller" in when.variables and not caller):
+    if not when or when.may_read(sensitive) or when.needs_reader:
+        return caller is not None
+    if "now" in when.inputs or ("caller" in when.inputs and not caller):
         return caller is not None
     try:
         every = [read(ballot.arguments) for ballot in ballots(approval)]

@@ -8,7 +8,21 @@ from typing import Annotated, Any
 
 import typer
 
-from toolcrib.cli import approvals, audit, files, local, operator, revisions, serve, servers, status, stops, tools, ui
+from toolcrib.cli import (
+    approvals,
+    audit,
+    files,
+    ledger,
+    local,
+    operator,
+    revisions,
+    serve,
+    servers,
+    status,
+    stops,
+    tools,
+    ui,
+)
 from toolcrib.cli.options import with_groups_expanded
 from toolcrib.cli.output import escaped
 from toolcrib.core.errors import ToolcribError
@@ -17,7 +31,7 @@ COMMANDS: list[Callable[..., Any]] = [
     *(local.up, local.down, operator.operator),
     *(files.lint, files.export, tools.list_, tools.call, tools.explain),
     serve.serve,
-    *(stops.disable, stops.enable),
+    *(stops.disable, stops.enable, ledger.accept_loss),
     *(status.status, revisions.history, revisions.diff, revisions.promote, revisions.rollback, servers.accept),
     *(approvals.approvals, approvals.approve, approvals.deny, audit.audit, ui.ui),
 ]
@@ -64,7 +78,7 @@ def _options(
 
 
 for command in COMMANDS:
-    app.command(command.__name__.rstrip("_"))(_blocking(with_groups_expanded(command)))
+    app.command(command.__name__.rstrip("_").replace("_", "-"))(_blocking(with_groups_expanded(command)))
 
 
 def main() -> None:

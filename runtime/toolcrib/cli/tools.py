@@ -74,21 +74,25 @@ async def explain(
     arguments: Arguments = "{}",
     *,
     caller: CallerOptions,
+    result: Annotated[list[str] | None, Option(help="TOOL=JSON, to stand in for that tool's lookups.")] = None,
     files: Files = None,
     form: Output = "table",
     connection: ClusterOptions,
 ) -> None:
-    """Show which rule decides a call, without running it."""
+    """Show which rule decides a call, without running it. Its lookups do run."""
     from toolcrib.admin import explain
+    from toolcrib.core import jsontext
 
     async with connection.toolbox(files) as box:
-        explain.look_only(box.catalogue)
+        explain.look_only(box.catalogue, explain.given_results(result or ()))
         report = explain.explain(await box.check(name, _text(arguments), caller))
     if form != "table":
         return output.data(report, form)
     output.say(f"{report['decision']}: {report['text']}")
     if report["rule"]:
         output.say(f"Decided by {report['rule']}")
+    for fact, value in report["facts"].items():
+        output.say(f"Approvers would see {fact}: {jsontext.dump(value)}")
     if report["rules"]:
         print()
         output.table(report["rules"], ("rule", "action", "outcome", "when"))

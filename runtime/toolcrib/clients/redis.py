@@ -21,7 +21,7 @@ _AUDIT_BYTES = 128 * 2**20
 _CONNECTIONS = 16
 log = logging.getLogger("toolcrib")
 
-_NOW = """
+NOW = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 """
@@ -29,7 +29,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 # All the windows take the call, or none does. Times are by the server's clock. Each window has two keys. The sorted
 # set holds each call's id and the time when it leaves the window, so a call can be sent again and still count once.
 # The list holds the times of the latest calls, and is all that agents of earlier versions read and write.
-_TAKE = f"""{_NOW}
+_TAKE = f"""{NOW}
 local waits, full = {{}}, false
 for i = 1, #KEYS / 2 do
   local list, set, calls, period = KEYS[2 * i - 1], KEYS[2 * i], ARGV[2 * i], ARGV[2 * i + 1]
@@ -51,7 +51,7 @@ end
 return waits
 """
 
-_RESTORE = f"""{_NOW}
+_RESTORE = f"""{NOW}
 for i, set in ipairs(KEYS) do
   redis.call('ZADD', set, 'NX', now + ARGV[2 * i], ARGV[2 * i - 1])
   redis.call('PEXPIRE', set, redis.call('ZRANGE', set, -1, -1, 'WITHSCORES')[2] - now)
@@ -144,6 +144,7 @@ class RedisStore:
             raise ToolcribError(f"{REDIS_URL} must look like redis://[USER:PASSWORD@]HOST:PORT") from None
         self._take, self._restore = self._client.register_script(_TAKE), self._client.register_script(_RESTORE)
         self._audit, self._id = self._client.register_script(_AUDIT), uuid.uuid4().hex
+        self._scripts: dict[str, Any] = {}
         self._connections = asyncio.Semaphore(_CONNECTIONS)
         self._background = Background()
         self.away: str | None = None
@@ -188,10 +189,17 @@ class RedisStore:
                 await self._client.ping()
                 self.away = None
 
+    async def evaluate(self, script: str, namespace: str, keys: Sequence[str], *arguments: str | int) -> Any:
+        """Runs a Lua script on keys of the namespace."""
+        if script not in self._scripts:
+            self._scripts[script] = self._client.register_script(script)
+        async with self._using():
+            return await self._scripts[script]([_key(namespace, key) for key in keys], arguments)
+
     async def take(self, namespace: str, windows: Sequence[Window], id: str | None = None) -> list[float]:
         """Counts one call, unless a window is full. Gives the seconds until each has room."""
         keys = [_key(namespace, kind, window.key) for window in windows for kind in ("rate", "rate-calls")]
-        sizes = [number for window in windows for number in (window.calls, _milliseconds(window.seconds))]
+        sizes = [number for window in windows for number in (window.calls, milliseconds(window.seconds))]
         async with self._using():
             return [wait / 1000 for wait in await self._take(keys, [id or uuid.uuid4().hex, *sizes])]
 
@@ -199,7 +207,7 @@ class RedisStore:
         """Counts those of the calls that Redis does not have, whether or not their windows are full."""
         keys, now = [_key(namespace, "rate-calls", call.key) for call in calls], time.monotonic()
         async with self._using():
-            await self._restore(keys, [each for call in calls for each in (call.id, _milliseconds(call.end - now))])
+            await self._restore(keys, [each for call in calls for each in (call.id, milliseconds(call.end - now))])
 
     async def remembers(self, namespace: str) -> bool:
         """Whether Redis still has the mark that this left the last time, if that was within a minute."""
@@ -209,7 +217,7 @@ class RedisStore:
     async def claim(self, namespace: str, approval_uid: str, seconds: float) -> bool:
         """Notes that an approval is used, and says whether that is the first time."""
         async with self._using() as client:
-            return bool(await client.set(_key(namespace, "claim", approval_uid), 1, px=_milliseconds(seconds), nx=True))
+            return bool(await client.set(_key(namespace, "claim", approval_uid), 1, px=milliseconds(seconds), nx=True))
 
     async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
         """Adds calls and errors to each canary's totals."""
@@ -272,7 +280,7 @@ class RedisStore:
         return [(position, fields["record"]) for position, fields in entries]
 
 
-def _milliseconds(seconds: float) -> int:
+def milliseconds(seconds: float) -> int:
     return max(1, round(seconds * 1000))
 
 

@@ -54,7 +54,9 @@ class Verdict:
     """Those that depend on the call itself."""
     limits: Sequence[BoundRule] = ()
     dry_run: Sequence[BoundRule] = ()
-    """What policies in DryRun would have done, rate limits apart."""
+    """What policies in DryRun would have done, apart from rate limits and budgets."""
+    stateful: Sequence[BoundRule] = ()
+    """The Budget and Remember rules that apply."""
 
 
 def applies(rule: BoundRule, outcome: Outcome) -> bool:
@@ -120,13 +122,18 @@ class Access:
         for rule in (rule for policy in self.policies for rule in policy.rules_for(caller)):
             if rule.action == "Grant" and not self._required:
                 continue
-            if not rule.conditional:
+            if not rule.conditional and not rule.value:
                 outcomes[rule] = True
-            elif rule.action == "Grant" and rule.when and rule.when.variables <= {"caller"}:
+            elif rule.action == "Grant" and rule.when and rule.when.about_caller:
                 outcomes[rule] = rule.when.test({}, caller, {})
             else:
                 waiting.append(rule)
         return self._weigh(caller, outcomes, waiting)
+
+    def for_lookup(self, caller: Caller) -> Verdict:
+        """A lookup is a rule's own reading, so no rule judges it. Only what switches the tool off stops it."""
+        stops = [rule for policy in self.policies if policy.is_stop for rule in policy.rules_for(caller)]
+        return Verdict(self.denial or _denial(stops, dict.fromkeys(stops, True)))
 
     def complete(self, partial: Verdict, caller: Caller, held: dict[BoundRule, Outcome]) -> Verdict:
         """The verdict on one call, given those of the open rules that hold for it."""
@@ -142,8 +149,9 @@ class Access:
         ]
         denial = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
         limits = [rule for rule in fired if rule.action == "RateLimit"]
-        dry_run = [rule for rule in fired if not rule.enforced and rule.action != "RateLimit"]
-        return Verdict(denial, None if denial else _requirement(asks), outcomes, waiting, limits, dry_run)
+        dry_run = [rule for rule in fired if not rule.enforced and not rule.counter]
+        stateful = [rule for rule in fired if rule.value]
+        return Verdict(denial, None if denial else _requirement(asks), outcomes, waiting, limits, dry_run, stateful)
 
     def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Denial | None:
         missing: set[str] = set()

@@ -1,14 +1,15 @@
 """The decision on a call: a pure function of a snapshot, a request and facts.
 
 Everything that judges a call comes here, so `Toolbox.check` and `toolcrib explain` cannot disagree with the call path.
-To judge a call again, as after a wait, call `decide` again.
+To judge a call again, as after a wait, call `decide` again. A decision that lacks a fact says so in `questions`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 from pydantic_core import to_json
 
 from toolcrib.core.caller import Caller
@@ -16,8 +17,9 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import masked
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Status, denied, unavailable
-from toolcrib.policy.access import ApprovalRequirement, Verdict, applies
-from toolcrib.policy.expression import Outcome
+from toolcrib.policy.access import ApprovalRequirement, Verdict
+from toolcrib.policy.evaluation import Answers, Fault, Question
+from toolcrib.policy.findings import Charge, Findings, OpaAnswers
 from toolcrib.policy.policy import BoundRule
 from toolcrib.policy.snapshot import PreparedRevision, Snapshot, Tool
 
@@ -38,6 +40,8 @@ class Request(Struct, frozen=True, gc=False):
     """The only Tool and revision that may run, because an approval is for them."""
     offered: bool = True
     """False if the tool was not in the list that the model was given."""
+    lookup: bool = False
+    """Whether a rule makes the call, and not the model."""
 
 
 class Facts(Struct, frozen=True):
@@ -45,10 +49,18 @@ class Facts(Struct, frozen=True):
 
     obstacle: Callable[[PreparedRevision], Halt | None]
     """Why this process cannot run a revision, if it cannot."""
-    answers: Mapping[BoundRule, Sequence[Outcome]] = {}
-    """What OPA said to each rule that asks it, for each of the tool's specs."""
+    opa: OpaAnswers = {}
+    answers: Answers = {}
+    """What lookups returned, and what memory holds."""
     now: datetime | None = None
     """The time that rules see. By default it is the clock's."""
+
+
+class Questions(NamedTuple):
+    """What a decision needs to know, and only I/O can tell."""
+
+    opa: Sequence[BoundRule] = ()
+    facts: Collection[Question] = ()
 
 
 class Decision(Struct, frozen=True, eq=False):
@@ -65,8 +77,14 @@ class Decision(Struct, frozen=True, eq=False):
     shown: bytes | None = None
     """The arguments as JSON with the sensitive ones masked. Unlike `arguments`, a tool cannot change this."""
     verdict: Verdict = _NO_VERDICT
-    questions: Sequence[BoundRule] = ()
-    """The rules whose answers were missing from the facts. Get those, and decide again."""
+    questions: Questions | None = None
+    """What the facts lacked. Get that, and `reconsider`."""
+    charges: Sequence[Charge] = ()
+    """What it would spend."""
+    facts_shown: Mapping[str, str] = {}
+    """For a call that needs approval: the variables that approvers see, as JSON."""
+    faults: Mapping[BoundRule, Fault] = {}
+    """Why rules that read variables, lookups or memory could not be evaluated."""
 
     @property
     def requirement(self) -> ApprovalRequirement | None:
@@ -92,6 +110,8 @@ class Decision(Struct, frozen=True, eq=False):
     @property
     def rule(self) -> str | None:
         """The rule that denies the call or asks for approval."""
+        if self.refusal and self.refusal.rule:
+            return self.refusal.rule
         deciding = self.verdict.denial if self.refusal else self.verdict.requirement
         return deciding.rule if deciding else None
 
@@ -107,61 +127,75 @@ def decide(snapshot: Snapshot, request: Request, facts: Facts) -> Decision:
     """Find > policy on the caller > arguments > facts > policy on the call. It spends and changes nothing."""
     tool = prepared = arguments = shown = refusal = None
     sensitive, verdict = request.sensitive, _NO_VERDICT
-    questions: Sequence[BoundRule] = ()
     try:
         tool, prepared = snapshot.find(request.name, request.caller)
         sensitive = sensitive | tool.sensitive if sensitive else tool.sensitive
 
         access = snapshot.policies.access(tool)
-        verdict = snapshot.policies.verdict(access, request.caller)
+        if request.lookup and not snapshot.policies.denial:
+            verdict = access.for_lookup(request.caller)
+        else:
+            verdict = snapshot.policies.verdict(access, request.caller)
         if verdict.denial:
             raise verdict.denial.halt(request.name)
         if request.pinned and request.pinned != (tool.state.resource, prepared.hash):
             raise _revision_changed()
         if obstacle := facts.obstacle(prepared):
             raise obstacle
+        if request.lookup and not tool.read_only:
+            raise denied(Reason.NOT_READ_ONLY, f'"{request.name}" is not read-only, so no rule can look it up.')
         if not request.offered:
             raise denied(Reason.NOT_OFFERED, "That tool is not in your list.")
 
         arguments, shown = prepared.parameters.accept_with_text(request.arguments, sensitive)
         if sensitive:
             shown = to_json(masked(arguments, sensitive))
-
-        if verdict.open:
-            if questions := [rule for rule in verdict.open if rule.spec.opa and rule not in facts.answers]:
-                raise _UNDECIDED.copy()
-            held = _holding(verdict.open, tool, arguments, sensitive, request.caller, facts)
-            verdict = access.complete(verdict, request.caller, held)
-            if verdict.denial:
-                raise verdict.denial.halt(request.name)
     except Halt as halt:
         refusal = halt.copy()
-    return Decision(request, snapshot, refusal, tool, prepared, sensitive, arguments, shown, verdict, questions)
+    decision = Decision(request, snapshot, refusal, tool, prepared, sensitive, arguments, shown, verdict)
+    return reconsider(decision, facts) if not refusal and (verdict.open or verdict.requirement) else decision
+
+
+def reconsider(decision: Decision, facts: Facts) -> Decision:
+    """The second half of `decide`: policy on the call. It also takes up a decision that had questions."""
+    request, tool, arguments, partial = decision.request, decision.tool, decision.arguments, decision.verdict
+    assert tool and arguments is not None
+    if unasked := [rule for rule in partial.open if rule.spec.opa and rule not in facts.opa]:
+        return replace(decision, refusal=_UNDECIDED.copy(), questions=Questions(opa=unasked))
+    access = decision.snapshot.policies.access(tool)
+    findings = Findings(tool, arguments, decision.sensitive, request.caller, facts.answers, facts.now)
+    verdict = access.complete(partial, request.caller, findings.holding(partial.open, facts.opa))
+    denial = verdict.denial
+    charges = list(findings.charges(verdict.stateful, verdict.outcomes)) if verdict.stateful and not denial else ()
+    shown = findings.shown(access.policies) if verdict.requirement else {}
+    refusal = denial and denial.halt(request.name)
+    # Nothing that is still unknown can lift a Deny that holds, so a call which has met one asks nobody anything.
+    if not (denial and denial.reason is Reason.POLICY):
+        if findings.evaluation and findings.evaluation.questions:
+            return replace(decision, refusal=_UNDECIDED.copy(), questions=Questions((), findings.evaluation.questions))
+        if findings.faults:
+            refusal = _halt(findings.faults) or refusal
+    return replace(
+        decision,
+        refusal=refusal,
+        verdict=verdict,
+        questions=None,
+        charges=charges,
+        facts_shown=shown,
+        faults=findings.faults,
+    )
+
+
+def _halt(faults: Mapping[BoundRule, Fault]) -> Halt | None:
+    """A call that needs memory or a budget does not run without it, even under a rule that only asks for approval."""
+    for rule in sorted(faults, key=lambda rule: rule.id):
+        if rule.enforced and (halt := faults[rule].halt):
+            (refusal := halt.copy()).rule = rule.id
+            return refusal
+    return None
 
 
 def _revision_changed() -> Halt:
     cause = "The tool has changed since approval was asked for, so that approval is void."
     advice = " The call did not run. Call it afresh if it is still wanted."
     return Halt("denied", Reason.REVISION_CHANGED, cause, advice=advice)
-
-
-def _holding(
-    rules: Sequence[BoundRule], tool: Tool, arguments: Json, sensitive: frozenset[str], caller: Caller, facts: Facts
-) -> dict[BoundRule, Outcome]:
-    """The rules whose conditions hold or cannot be evaluated. Of a tool's two specs, the stricter counts."""
-    held: dict[BoundRule, Outcome] = {}
-    for rule in rules:
-        when = rule.when
-        outcomes = (
-            [when.test(arguments, caller, each, facts.now) for each in tool.facts] if when else facts.answers[rule]
-        )
-        outcome = outcomes[0] if len(outcomes) == 1 else _stricter(rule, outcomes)
-        if type(outcome) is str and when and not when.problem and when.may_read(sensitive):
-            outcome = "the cause could quote a sensitive argument"
-        if outcome is not False:
-            held[rule] = outcome
-    return held
-
-
-def _stricter(rule: BoundRule, outcomes: Sequence[Outcome]) -> Outcome:
-    return (min if rule.action == "Grant" else max)(outcomes, key=lambda outcome: applies(rule, outcome))

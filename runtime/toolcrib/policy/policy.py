@@ -1,5 +1,6 @@
 """One ToolPolicy, ready to be applied."""
 
+import functools
 from collections.abc import Iterable
 
 from toolcrib.core import jsontext
@@ -7,6 +8,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.expression import Expression
+from toolcrib.policy.variables import Variables
 from toolcrib.resources.policy import Rule, ToolPolicySpec
 from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.tool import Restrictions
@@ -16,17 +18,22 @@ from toolcrib.state.format import ToolState
 class BoundRule:
     """A rule that knows which policy it is in."""
 
-    def __init__(self, policy: str, index: int, rule: Rule, *, enforced: bool) -> None:
-        self.id = f"{policy}/rules[{index}]"
-        self.policy = policy
+    def __init__(self, owner: "Policy", index: int, rule: Rule) -> None:
+        self.id = f"{owner.name}/rules[{index}]"
+        self.owner, self.policy, self.enforced = owner, owner.name, owner.enforced
         self.spec = rule
         self.action = rule.action
-        self.enforced = enforced
-        self.when = Expression(rule.when) if rule.when else None
+        compiled = functools.partial(Expression, variable=owner.variables.get, after_run=bool(rule.remember))
+        self.when = compiled(rule.when) if rule.when else None
         self.conditional = bool(rule.when or rule.opa)
-        limit, asks = rule.rate_limit, rule.opa.url if rule.opa else rule.when
-        self.counter = limit and f"{policy}:{jsontext.digest([limit.by, limit.per, asks, enforced], 8)}"
-        """Names a rate limit's counts. They outlive a reordering of the rules, and a change of `calls`."""
+        source = rule.budget.amount if rule.budget else rule.remember and rule.remember.value
+        self.value = compiled(source, condition=False) if source else None
+        """A Budget's amount, or the value that a Remember adds."""
+        self.reads_result = any(each.refers.result for each in (self.when, self.value) if each)
+        limit, asks = rule.rate_limit or rule.budget, rule.opa.url if rule.opa else rule.when
+        terms = limit and [limit.by, limit.per, asks, self.enforced, *([source] if source else [])]
+        self.counter = terms and f"{owner.name}:{jsontext.digest(terms, 8)}"
+        """Names a rate limit's or a budget's counts. They outlive a reordering of the rules, and a new limit."""
 
 
 class Policy:
@@ -46,6 +53,11 @@ class Policy:
         self.problem: SpecError | None = None
         self.spec: ToolPolicySpec | None = None
         self.rules: list[BoundRule] = []
+        self.cluster_wide = False
+        self.enforced = True
+        self.variables = Variables()
+        self.expressions: dict[tuple[str | int, ...], Expression] = {}
+        """All that it has, by their paths in the resource."""
         try:
             self.spec = ToolPolicySpec.read(record["spec"], "spec")
         except SpecError as problem:
@@ -54,10 +66,18 @@ class Policy:
             return
         self.tools = self.spec.tools
         self.restricts = any(rule.action != "Grant" for rule in self.spec.rules)
+        self.enforced = self.spec.mode == "Enforce"
+        self.variables = Variables(self.spec.variables)
+        for index, variable in enumerate(self.spec.variables):
+            self.expressions["spec", "variables", index, "expression"] = self.variables.get(variable.name)
         for index, rule in enumerate(self.spec.rules):
-            self.rules.append(bound := BoundRule(self.name, index, rule, enforced=self.spec.mode == "Enforce"))
-            if bound.when and bound.when.problem and not self.problem:
-                self.problem = SpecError(("spec", "rules", index, "when"), bound.when.problem)
+            self.rules.append(bound := BoundRule(self, index, rule))
+            value_path = ("budget", "amount") if rule.budget else ("remember", "value")
+            for path, expression in ((("when",), bound.when), (value_path, bound.value)):
+                if expression:
+                    self.expressions["spec", "rules", index, *path] = expression
+        problems = (SpecError(path, each.problem) for path, each in self.expressions.items() if each.problem)
+        self.problem = next(problems, None)
 
     def selects(self, restrictions: Restrictions, resource: str, aliases: Iterable[str] = ()) -> bool:
         """A restriction matches under any name of the tool's. A stop for one Tool reaches no other by an alias."""

@@ -13,8 +13,9 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import denied, unavailable
 from toolcrib.policy.access import Access, Denial, Verdict, Versions
 from toolcrib.policy.coverage import unmet_requirements
+from toolcrib.policy.evaluation import MemoryList
 from toolcrib.policy.expression import tool_facts
-from toolcrib.policy.policy import Policy
+from toolcrib.policy.policy import BoundRule, Policy
 from toolcrib.resources.base import amount, seconds
 from toolcrib.resources.tool import Restrictions
 from toolcrib.schemas.arguments import Schema
@@ -60,6 +61,7 @@ class Tool:
         self.prepared_revisions = [PreparedRevision(revision) for revision in state.revisions]
         self.sensitive = frozenset(name for restrictions in self.all_restrictions for name in restrictions.sensitive)
         self.prepared_revisions[-1].canary_key = state.canary_key
+        self.read_only = all(restrictions.read_only for restrictions in self.all_restrictions)
         self.by_caller = state.canary is not None
         """Whether callers may be given different revisions."""
         self.access_under: tuple[PolicySet, Access] | None = None
@@ -79,7 +81,7 @@ class Tool:
 
     @functools.cached_property
     def restrictions_key(self) -> str:
-        unrestricting = {"name", "group", "labels", "sensitive", "health_check"}
+        unrestricting = {"name", "group", "labels", "sensitive", "health_check", "read_only"}
         return jsontext.dump([each.model_dump(exclude=unrestricting) for each in self.all_restrictions])
 
 
@@ -111,6 +113,20 @@ class PolicySet:
             for each in candidates
             if all(not one.provisional and one.selects_by_name(restrictions) for one in each)
         )
+
+    @functools.cached_property
+    def use_ledger(self) -> bool:
+        """Whether any has a budget, or adds to memory."""
+        return any(rule.value for policy in self.all for rule in policy.rules)
+
+    @functools.cached_property
+    def writers(self) -> dict[MemoryList, list[BoundRule]]:
+        """The Remember rules that add to each list."""
+        writers: dict[MemoryList, list[BoundRule]] = {}
+        for rule in (rule for policy in self.all for rule in policy.rules):
+            if rule.spec.remember:
+                writers.setdefault(MemoryList.of(rule.owner, rule.spec.remember.name), []).append(rule)
+        return writers
 
     def verdict(self, access: Access, caller: Caller) -> Verdict:
         verdict = self._verdicts.get((access, caller))

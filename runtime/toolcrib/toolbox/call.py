@@ -9,6 +9,8 @@ from toolcrib.approvals.flow import ApprovalFlow
 from toolcrib.executors.base import Job, Progress
 from toolcrib.policy.decision import Decision
 from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.facts.inquiry import Inquiry
+from toolcrib.toolbox.facts.stake import Stake
 from toolcrib.toolbox.limits.rates import Charges
 
 
@@ -24,8 +26,15 @@ class Call(Struct, eq=False):
     approval: ApprovalFlow | None = None
     job: Job | None = None
     """Set once the call has been handed to an executor."""
+    inquiry: Inquiry | None = None
+    """Set once it needs facts, a budget, memory or approval."""
+    stake: Stake | None = None
+    lookup_for: str | None = None
+    """For a lookup: the id of the inquiry that made it."""
 
     def is_outdated(self) -> bool:
+        if self.inquiry and not self.has_started() and self.inquiry.is_outdated():
+            return True
         now = self.catalogue.snapshot
         return now is not self.decision.snapshot and self.decision.is_outdated(now)
 

@@ -1,7 +1,7 @@
 """The call path. The library, every integration and the gateway come through here.
 
     find > policy on the caller > arguments > facts > policy on the call      (policy.decision)
-    > limits > approval > run > check and redact the result > audit           (the stages below)
+    > limits > approval > run > check, remember and redact the result > audit (the stages below)
 
 A stage ends a call by raising Halt. A call may wait at several stages, and the tools and policies may change while it
 does. So whenever its decision is outdated, it is judged again from the start, by `_decide`.
@@ -25,11 +25,13 @@ from toolcrib.core.masking import leaves, masked
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, unavailable
 from toolcrib.executors.base import Job, Outdated
-from toolcrib.policy.decision import decide
+from toolcrib.policy.decision import Decision, Request, decide
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.toolbox.execute import execute, redacted
-from toolcrib.toolbox.judge import Judge
+from toolcrib.toolbox.facts import budgets
+from toolcrib.toolbox.facts.inquiry import Inquiry, Sources
+from toolcrib.toolbox.facts.stake import Stake
 from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
 from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 from toolcrib.toolbox.limits.rates import RateLimiter
@@ -37,6 +39,7 @@ from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
+LOOKUP_SECONDS = 5.0
 _SMALL = 1024
 """Arguments up to this size are weighed only if the call waits. Its tool's concurrency bounds those that run."""
 
@@ -44,36 +47,46 @@ _SMALL = 1024
 class CallPath:
     """Takes calls through the stages, and gives each exactly one result and one record."""
 
-    def __init__(self, judge: Judge, rates: RateLimiter, approvals: ApprovalService, telemetry: Telemetry) -> None:
-        self._judge, self._rates, self._approvals, self._telemetry = judge.judge, rates, approvals, telemetry
+    def __init__(self, sources: Sources, rates: RateLimiter, approvals: ApprovalService, telemetry: Telemetry) -> None:
+        self.sources, self._rates, self._approvals, self._telemetry = sources, rates, approvals, telemetry
         self.memory, self.concurrency, self._deadlines = MemoryBudget(), ConcurrencyLimiter(), Deadlines()
-        self._facts, self._calls, self.open_calls = judge.facts, 0, 0
+        self._calls = self.open_calls = 0
 
     async def stages(self, call: Call) -> Result:
         self._calls += 1
         if not self._calls % 64:  # Calls that never wait would otherwise starve the watches and the audit trail.
             await asyncio.sleep(0)
 
-        await self._decide(call)
-        if call.decision.sensitive or len(call.decision.shown or b"") > _SMALL:
-            self._reserve_memory(call)
-        while True:
-            decision = call.decision
-            if call.approval or decision.verdict.requirement:
-                if pending := await self._await_approval(call):
-                    return pending
-            elif decision.verdict.limits:
-                await self._charge(call)
-
-            if not self.concurrency.try_acquire(call.decision):
+        try:
+            await self._decide(call)
+            if call.decision.sensitive or len(call.decision.shown or b"") > _SMALL:
                 self._reserve_memory(call)
-                await self.concurrency.acquire(call.decision)
-            try:
-                result = await (self._run_approved(call, call.approval) if call.approval else self._run(call))
-            finally:
-                self.concurrency.release(decision.request.name, call.job.straggler if call.job else None)
-            if result:  # Otherwise it turned out to lack approval, and goes back to wait for that.
-                return result
+            while True:
+                decision = call.decision
+                if call.approval or decision.verdict.requirement:
+                    if pending := await self._await_approval(call):
+                        return pending
+                elif decision.verdict.limits:
+                    await self._charge(call)
+
+                if not self.concurrency.try_acquire(call.decision):
+                    await self._queue(call)
+                try:
+                    result = await (self._run_approved(call, call.approval) if call.approval else self._run(call))
+                finally:
+                    self.concurrency.release(decision.request.name, call.job.straggler if call.job else None)
+                if result:  # Otherwise it turned out to lack approval, and goes back to wait for that.
+                    return result
+        finally:
+            if call.stake:
+                call.charges = call.charges._replace(dry_run=(*call.charges.dry_run, *call.stake.would_refuse))
+                await call.stake.release(ran=call.has_started())
+
+    async def _queue(self, call: Call) -> None:
+        self._reserve_memory(call)
+        await self.concurrency.acquire(call.decision)
+        if call.inquiry:
+            call.inquiry.expire()
 
     async def resume(self, call: Call, name: str, confirmed: bool | None = None) -> Result:
         """Enters the path with a call that an approval describes. `confirmed` is the user's answer, if there is one."""
@@ -82,21 +95,69 @@ class CallPath:
         tool = call.catalogue.snapshot.tools.get(spec["name"])
         shown = to_json(masked(jsontext.parse(spec["arguments"]), tool.sensitive if tool else ()))
         call.decision = replace(call.decision, request=request, shown=shown)
-        call.approval = ApprovalFlow(self._approvals, self._judge, name, request, confirmed is True)
+        call.approval = ApprovalFlow(self._approvals, self._inquiry(call).judge, name, request, confirmed is True)
         if confirmed is False:
             await self._approvals.close(name, "Denied", "The user declined it", collected=True)
         self._reserve_memory(call)
         return await self.stages(call)
 
-    async def _decide(self, call: Call) -> None:
+    async def check(self, request: Request) -> Decision:
+        """Judges a call that is not being made. Its lookups run, but nothing is spent or remembered."""
+        inquiry = Inquiry(self.sources, self._look_up)
+        decision = await inquiry.judge(request)
+        try:
+            if not decision.refusal:
+                await self._check_budgets(inquiry, decision)
+        except Halt as halt:
+            return replace(decision, refusal=halt.copy())
+        return decision
+
+    async def _check_budgets(self, inquiry: Inquiry, decision: Decision) -> None:
+        due = budgets.owed(decision, enforced=True)
+        await budgets.spend(self.sources.ledger, inquiry.id, decision.request.name, due, commit=False)
+
+    async def _look_up(self, request: Request, asker: Inquiry) -> Result:
+        """A lookup is a call like any other, with a record of its own, and less time."""
+        catalogue = self.sources.catalogue
+        call = Call(catalogue, Decision(request, catalogue.snapshot), lookup_for=asker.id)
+
+        async def stages() -> Result:
+            try:
+                async with asyncio.timeout(LOOKUP_SECONDS):
+                    if not (asker.slot and asker.slot[0] == request.name):
+                        return await self.stages(call)
+                    async with asker.slot[1]:  # All the tool's slots may be held by calls that wait for this lookup.
+                        await self._decide(call)
+                        result = await self._run(call)
+                        assert result
+                        return result
+            except TimeoutError:
+                raise Halt("timeout", Reason.TIMEOUT, f"A lookup may take at most {LOOKUP_SECONDS:g} s.") from None
+
+        return await self.conclude(call, stages())
+
+    def _inquiry(self, call: Call) -> Inquiry:
+        call.inquiry = call.inquiry or Inquiry(self.sources, self._look_up)
+        return call.inquiry
+
+    def _stake(self, call: Call) -> Stake:
+        call.stake = call.stake or Stake(self._inquiry(call))
+        return call.stake
+
+    async def _decide(self, call: Call, *, has_slot: bool = False) -> None:
         """Judges the call on the current snapshot. This is the one way to judge it, or to judge it again."""
         request, sensitive = call.decision.request, call.decision.sensitive
         if sensitive:
             request = replace(request, sensitive=sensitive)
-        if call.approval:
-            decision = await call.approval.review()
-        elif (decision := decide(call.catalogue.snapshot, request, self._facts)).questions:
-            decision = await self._judge(request)
+        if has_slot or call.inquiry:
+            inquiry = self._inquiry(call)
+            inquiry.hold_slot(request.name if has_slot else None)
+            decision = await (call.approval.review() if call.approval else inquiry.judge(request))
+        else:
+            decision = decide(call.catalogue.snapshot, request, self.sources.known)
+            if decision.questions or decision.verdict.stateful:
+                self._stake(call).announce(decision)
+                decision = await self._inquiry(call).judge(request, decision)
         if decision.refusal:
             call.decision = call.refused(decision)
             raise decision.refusal.copy()
@@ -114,11 +175,17 @@ class CallPath:
 
     async def _await_approval(self, call: Call) -> Result | None:
         """Gives the `pending` result, or None once the call may run. Rate limits count such a call when it asks."""
+        inquiry = self._inquiry(call)
+
+        async def admit() -> None:
+            await self._check_budgets(inquiry, call.decision)  # Nobody is asked about a call that could not run.
+            await self._charge(call)
+
+        if call.stake:
+            await call.stake.release(ran=False)
         if not call.approval:
             self._reserve_memory(call)
-            call.approval = await ApprovalFlow.ask(
-                self._approvals, self._judge, call.decision, lambda: self._charge(call)
-            )
+            call.approval = await ApprovalFlow.ask(self._approvals, inquiry.judge, call.decision, admit)
         approval, changed, give_up = call.approval, asyncio.Event(), monotonic() + call.wait
         with self._approvals.listening(approval.name, changed), call.catalogue.listening(changed):
             while True:
@@ -131,12 +198,17 @@ class CallPath:
                     return approval.pending()
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), min(left, approval.seconds_left))
+                inquiry.expire()
 
     async def _run_approved(self, call: Call, approval: ApprovalFlow) -> Result | None:
         await approval.verify()
-        await self._decide(call)  # A denial or an edit may have come while it waited for its slot.
+        await self._decide(call, has_slot=True)  # A denial or an edit may have come while it waited for its slot.
         assert call.decision.prepared
-        if approval.lacking or not await approval.claim(call.decision.prepared.timeout):
+        if approval.lacking:
+            return None
+        if call.decision.verdict.stateful:  # Before the claim, so that the approval outlasts a budget that is short.
+            await self._stake(call).take(call.decision)
+        if not await approval.claim(call.decision.prepared.timeout):
             return None
 
         async def run() -> Result | None:
@@ -155,12 +227,14 @@ class CallPath:
         outdated = None
         while True:
             while call.is_outdated():
-                await self._decide(call)
+                await self._decide(call, has_slot=True)
                 if call.lacks_approval():
                     if outdated:
                         raise outdated
                     return None
                 await self._charge(call)
+            if (call.stake or call.decision.verdict.stateful) and await self._stake(call).take(call.decision):
+                continue
             decision, prepared, arguments = call.decision, call.decision.prepared, call.decision.arguments
             assert prepared and arguments is not None
             request, sensitive = decision.request, decision.sensitive
@@ -175,6 +249,8 @@ class CallPath:
             except Outdated as halt:
                 call.job, outdated = None, halt.copy()
             else:
+                if call.stake:
+                    result = await call.stake.settle(decision, result, started=job.started)
                 return redacted(result, job) if hidden or job.secrets else result
 
     async def conclude(self, call: Call, work: Awaitable[Result], span: Span | None = None) -> Result:

@@ -17,7 +17,10 @@ from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
 from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.secrets import Secrets, WatchedSecrets
+from toolcrib.clients.ledger import Ledger
+from toolcrib.clients.local_ledger import LocalLedger
 from toolcrib.clients.redis import RedisStore
+from toolcrib.clients.redis_ledger import RedisLedger
 from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError
@@ -28,13 +31,15 @@ from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
 from toolcrib.executors.mcp import McpTools
-from toolcrib.policy.decision import Decision, Request
+from toolcrib.policy.decision import Decision, Facts, Request
 from toolcrib.state.heartbeat import HeartbeatReport
 from toolcrib.toolbox.batches import NO_ID, Batch, ToolCall, calls_in
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.catalogue import Catalogue
+from toolcrib.toolbox.facts.inquiry import Sources
+from toolcrib.toolbox.facts.memory import Memory
+from toolcrib.toolbox.facts.sealing import Sealer
 from toolcrib.toolbox.health import Health
-from toolcrib.toolbox.judge import Judge
 from toolcrib.toolbox.limits.rates import RateLimiter
 from toolcrib.toolbox.lists.lists import Lists
 from toolcrib.toolbox.lists.providers import Format
@@ -83,11 +88,24 @@ class Toolbox:
         self.catalogue.observers.append(lambda: self.approvals.observe(self.catalogue.snapshot))
         self.age: Callable[[], float] = lambda: 0
         """Seconds since the state was last known to be whole."""
-        self._judge, self._rates = Judge(self.catalogue, http_client), RateLimiter(redis, namespace, background)
+        self._rates = RateLimiter(redis, namespace, background)
+        ledger = RedisLedger(redis, namespace) if namespace else LocalLedger()
+        sealer = Sealer(approvals.key)
+        background.start(self._once_policies_use_ledger(ledger, sealer))
+        known = Facts(self.catalogue.obstacle)
+        sources = Sources(self.catalogue, known, http_client, ledger, Memory(ledger, sealer), background)
         self._telemetry = Telemetry(redis, namespace, background)
-        self._path = CallPath(self._judge, self._rates, self.approvals, self._telemetry)
+        self._path = CallPath(sources, self._rates, self.approvals, self._telemetry)
         self.memory = self._path.memory
         metrics.readers.add(self._readings)
+
+    async def _once_policies_use_ledger(self, ledger: Ledger, sealer: Sealer) -> None:
+        changed = asyncio.Event()
+        with self.catalogue.listening(changed):
+            while not self.catalogue.snapshot.policies.use_ledger:
+                await changed.wait()
+                changed.clear()
+        await asyncio.gather(ledger.watch(), sealer.prepare())
 
     def _readings(self) -> dict[str, float]:
         sandbox = {f"sandbox_{name}_total": value for name, value in dataclasses.asdict(self.sandbox).items()}
@@ -193,8 +211,8 @@ class Toolbox:
         return Call(self.catalogue, Decision(request, self.catalogue.snapshot), wait)
 
     async def check(self, name: str, arguments: str | Json | None = None, caller: Caller | None = None) -> Decision:
-        """What the policies make of a call. Nothing runs, is counted or is recorded, and no approval is asked for."""
-        return await self._judge.judge(self._request(name, arguments, caller))
+        """What the policies make of a call. Only their lookups run. Nothing is counted, spent or asked of a person."""
+        return await self._path.check(self._request(name, arguments, caller))
 
     async def call(
         self,

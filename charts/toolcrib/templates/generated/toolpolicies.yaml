@@ -182,6 +182,30 @@ spec:
                 - Enforce
                 - DryRun
                 type: string
+              variables:
+                description: Named expressions for the rules. They may read each other, in any order but not in
+                  a cycle.
+                items:
+                  properties:
+                    name:
+                      description: Expressions read it as `variables.NAME`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                      type: string
+                    expression:
+                      description: CEL. It is evaluated only when it is read, and once for each judgement of a call.
+                      maxLength: 8192
+                      minLength: 1
+                      type: string
+                    show:
+                      description: 'Whether approvers see its value beside the call''s arguments. Default: `false`.'
+                      type: boolean
+                  required:
+                  - name
+                  - expression
+                  type: object
+                maxItems: 32
+                type: array
               rules:
                 description: The rules. Their order never matters.
                 items:
@@ -193,12 +217,15 @@ spec:
                       - RequireApproval
                       - RateLimit
                       - Grant
+                      - Budget
+                      - Remember
                       type: string
                     when:
                       maxLength: 8192
                       minLength: 1
                       type: string
-                      description: 'CEL over `args`, `caller`, `tool` and `now`. Omitted: always.'
+                      description: 'CEL over `args`, `caller`, `tool`, `now`, `variables` and `memory`. Omitted:
+                        always.'
                     opa:
                       properties:
                         url:
@@ -289,6 +316,74 @@ spec:
                       minItems: 1
                       type: array
                       description: 'For Grant: what the caller gains, toward the selected tools'' `requiredPermissions`.'
+                    budget:
+                      properties:
+                        amount:
+                          description: 'CEL for what a call spends: a number, a decimal number as text, or a list
+                            of those.'
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        limit:
+                          description: The most that may be spent in any period.
+                          maximum: 1000000000000.0
+                          minimum: 0
+                          type: number
+                        per:
+                          description: The period.
+                          maxLength: 32
+                          pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: duration(self) > duration('0s')
+                        by:
+                          description: 'Who has a budget of their own. A caller that lacks the attribute is denied.
+                            Default: `user`.'
+                          enum:
+                          - user
+                          - session
+                          - tenant
+                          - agent
+                          - tool
+                          type: string
+                      required:
+                      - amount
+                      - limit
+                      - per
+                      type: object
+                      description: 'For Budget: how much, added up over all the tools that the policy selects.'
+                    remember:
+                      properties:
+                        name:
+                          description: Rules read the list as `memory.NAME`.
+                          maxLength: 63
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        value:
+                          description: 'CEL for the value to add. It may read `result`. Default: `true`.'
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        by:
+                          description: 'Who has a list of their own. A caller that lacks the attribute is denied.
+                            Default: `session`.'
+                          enum:
+                          - session
+                          - user
+                          type: string
+                        for:
+                          description: 'How long a value is kept after it was last added. Default: `24h`.'
+                          maxLength: 32
+                          pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: duration(self) > duration('0s')
+                      required:
+                      - name
+                      type: object
+                      description: 'For Remember: what to add to which list.'
                   required:
                   - action
                   type: object
@@ -299,6 +394,10 @@ spec:
                     rule: has(self.rateLimit) == (self.action == 'RateLimit')
                   - message: Grant needs permissions, and no other action takes them
                     rule: has(self.permissions) == (self.action == 'Grant')
+                  - message: Budget needs budget, and no other action takes it
+                    rule: has(self.budget) == (self.action == 'Budget')
+                  - message: Remember needs remember, and no other action takes it
+                    rule: has(self.remember) == (self.action == 'Remember')
                   - message: give when or opa, not both
                     rule: '!has(self.when) || !has(self.opa)'
                 maxItems: 100

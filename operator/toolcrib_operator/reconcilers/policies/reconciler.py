@@ -77,6 +77,11 @@ class ToolPolicyReconciler:
             self._scope.queue.add_after(0.005, self.reconcile, name)
             await asyncio.sleep(len(self._tools.states) / 100_000)
 
+    @property
+    def use_memory(self) -> bool:
+        specs = (record["spec"] or {} for record in self._versions.latest.values())
+        return any("remember" in rule for spec in specs for rule in spec.get("rules", ()))
+
     async def reconcile(self, name: str) -> None:
         if resource := self._scope.get(POLICY, name):
             await self.publish()

@@ -160,6 +160,8 @@ class ToolReconciler:
 
     def on_policies_changed(self) -> None:
         """The Ready condition of a Tool with `requiredPolicies` depends on those policies."""
+        if not self._has_digest_key and self.policies.use_memory:
+            self._scope.queue.add(self._ensure_digest_key)
         for name, state in self.states.items():
             if any(restrictions.required_policies for restrictions in state.all_restrictions):
                 self._scope.queue.add_after(0.05, self.reconcile, name)
@@ -188,9 +190,9 @@ class ToolReconciler:
             await scope.write_status(TOOL, tool, tool["status"] | {"rolledBack": verdict})
 
     async def _ensure_digest_key(self) -> None:
-        """Keeps the Secret under which agents digest sensitive arguments. Secrets are not watched, so this polls."""
+        """Keeps the key for sensitive arguments' digests and for memory. Secrets are not watched, so this polls."""
         scope, self._has_digest_key = self._scope, False
-        if any(map(_has_sensitive_arguments, self.states.values())):
+        if self.policies.use_memory or any(map(_has_sensitive_arguments, self.states.values())):
             if not await scope.cluster.get(SECRET, DIGEST_KEY, scope.namespace):
                 key = SECRET.new({"name": DIGEST_KEY}, type="Opaque", stringData={"key": secrets.token_hex()})
                 await scope.cluster.create(SECRET, key, scope.namespace)
@@ -207,7 +209,7 @@ def _seen_by_policies(state: ToolState | None) -> object:
     """The parts of a tool that the status of a policy depends on."""
     if state is None:
         return None
-    selectable = [(each.name, each.group, each.labels) for each in state.all_restrictions]
+    selectable = [(each.name, each.group, each.labels, each.read_only) for each in state.all_restrictions]
     return state.uid, selectable, state.aliases, [revision.argument_names for revision in state.revisions]
 
 

@@ -147,7 +147,8 @@ class LocalSystem:
     def _start_redis(self) -> None:
         port, password = self.home.port("redis"), self.home.secret("redis")
         settings = self.home.write("data/redis.conf", f"bind 127.0.0.1\nport {port}\nrequirepass {password}\n")
-        self.processes.start("redis", self._programs / "redis-server", settings)
+        on_disk = "--appendonly", "yes", "--save", "", "--dir", self.home.path / "data"
+        self.processes.start("redis", self._programs / "redis-server", settings, *on_disk)
         self.redis_url = f"redis://:{password}@127.0.0.1:{port}"
 
     async def kubectl(self, *arguments: str, stdin: str = "") -> str:

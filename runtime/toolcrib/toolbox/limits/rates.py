@@ -1,17 +1,15 @@
 """Rate limits: exact sliding windows, shared through Redis and also kept in this process."""
 
 import asyncio
-import functools
 import itertools
 import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from toolcrib.clients.redis import Counted, RedisStore, Window
-from toolcrib.core import jsontext
 from toolcrib.core.background import Background
 from toolcrib.core.errors import RedisUnavailable
 from toolcrib.core.reasons import Reason
@@ -19,6 +17,7 @@ from toolcrib.core.result import Halt
 from toolcrib.policy.access import sentence
 from toolcrib.policy.decision import Decision, Request
 from toolcrib.policy.policy import BoundRule
+from toolcrib.policy.subjects import ANONYMOUS, subject
 from toolcrib.resources.base import seconds
 
 _CHECK_SECONDS = 1.0
@@ -145,13 +144,7 @@ class RateLimiter:
 
 
 def _window(rule: BoundRule, request: Request) -> Window:
-    limit, caller = rule.spec.rate_limit, request.caller
+    limit = rule.spec.rate_limit
     assert limit
-    user = caller.user and (caller.tenant, caller.user)
-    subject = {"user": user, "tenant": caller.tenant, "agent": caller.agent, "tool": request.name}[limit.by]
-    return Window(f"{rule.counter}:{_digest(subject or None)}", limit.calls, seconds(limit.per))
-
-
-@functools.lru_cache(maxsize=4096)
-def _digest(subject: Hashable) -> str:
-    return jsontext.digest(subject)
+    whose = subject(limit.by, request.caller, request.name) or ANONYMOUS
+    return Window(f"{rule.counter}:{whose}", limit.calls, seconds(limit.per))

@@ -25,9 +25,7 @@ class Audiences:
         rules = [rule for policy in policies.all for rule in policy.rules if _affects_lists(rule)]
         self._bits = {rule: 1 << index for index, rule in enumerate(rules)}
         self._masks = {policy: sum(self._bits.get(rule, 0) for rule in policy.rules) for policy in policies.all}
-        self._tested = [
-            (self._bits[rule], rule.when) for rule in rules if rule.when and rule.when.variables <= {"caller"}
-        ]
+        self._tested = [(self._bits[rule], rule.when) for rule in rules if rule.when and rule.when.about_caller]
         self._by_name: list[Policy] = []
         self._by_share: list[Policy] = []
         self._named: set[str] = set()

@@ -1,6 +1,7 @@
 """Asks an OPA server whether a rule holds."""
 
 import asyncio
+from collections.abc import Sequence
 
 from yarl import URL
 
@@ -11,13 +12,14 @@ from toolcrib.core.masking import masked
 from toolcrib.core.result import Halt
 from toolcrib.policy.decision import Decision
 from toolcrib.policy.expression import Outcome, caller_facts
+from toolcrib.policy.findings import OpaAnswers
 from toolcrib.policy.policy import BoundRule
 from toolcrib.resources.base import seconds
 from toolcrib.resources.policy import Opa
 
 
-async def answers(http_client: HttpClient, decision: Decision) -> dict[BoundRule, list[Outcome]]:
-    """Asks all of a decision's questions at once, each for every spec of the tool's."""
+async def answers(http_client: HttpClient, decision: Decision, rules: Sequence[BoundRule]) -> OpaAnswers:
+    """Asks about all the rules at once, each for every spec of the tool's."""
     assert decision.tool and decision.arguments is not None
     about = {"args": masked(decision.arguments, decision.sensitive), "caller": caller_facts(decision.request.caller)}
     inputs = [about | {"tool": facts} for facts in decision.tool.facts]
@@ -25,7 +27,7 @@ async def answers(http_client: HttpClient, decision: Decision) -> dict[BoundRule
     async def answer(rule: BoundRule) -> list[Outcome]:
         return [await _ask(http_client, rule.spec.opa, each) for each in inputs if rule.spec.opa]
 
-    return dict(zip(decision.questions, await asyncio.gather(*map(answer, decision.questions)), strict=True))
+    return dict(zip(rules, await asyncio.gather(*map(answer, rules)), strict=True))
 
 
 async def _ask(http_client: HttpClient, opa: Opa, facts: Json) -> Outcome:
