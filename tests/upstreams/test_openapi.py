@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from tests.harness import CORPUS, answers, names, needs_corpus, samples, tool, until
 from tests.toolbox.test_formats import opened
-from toolcrib.core.errors import SpecError, ToolcribError
+from toolcrib.core.errors import SpecError
 from toolcrib.resources.http import Http
 from toolcrib.resources.kinds import CONFIG_MAP, SERVER, TOOL
 from toolcrib.toolbox.lists.providers import FORMATS
-from toolcrib.upstreams.openapi import offer
+from toolcrib.upstreams.openapi import InvalidDocument, offer
 
 BASE = "http://api.test"
 TEXT, FORM = {"type": "string"}, "application/x-www-form-urlencoded"
@@ -117,10 +117,12 @@ async def test_each_operation_of_a_real_document_arrives_as_it_specifies(importe
     content = (CORPUS / "openapi" / file).read_bytes()
     spec = yaml.safe_load(content) if file.endswith("yaml") else json.loads(content)
     offered, box = offer(content, None, BASE), await imported(content)
-    assert (len(offered.definitions), len(offered.skipped)) == (count, uploads)
-    assert all("its body is" in reason for reason in offered.skipped.values())
+    with_files = {
+        n for n, each in offered.definitions.items() if each["http"].get("encoding") in ("multipart", "binary")
+    }
+    assert (len(offered.definitions), len(with_files), offered.skipped) == (count + uploads, uploads, {})
     for path, method, operation in [(p, m, o) for p, item in spec["paths"].items() for m, o in item.items()]:
-        if (name := operation["operationId"]) in offered.skipped:
+        if (name := operation["operationId"]) in with_files:
             continue
         declared = [followed(spec, each) for each in operation.get("parameters", ())]
         declared = [each for each in declared if each["name"] != "api_key"]
@@ -266,7 +268,7 @@ paths:
     post:
       requestBody: {content: {application/x-www-form-urlencoded: {encoding: {body: {style: deepObject}}}}}
     put:
-      requestBody: {content: {image/png: {}}}
+      requestBody: {content: {application/xml: {schema: {type: object}}}}
 """
 
 
@@ -299,12 +301,12 @@ BOMB = "openapi: 3.1.0\na0: &a0 [private]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('swagger: "2.0"', "Swagger 2"),
+        ('swagger: "1.2"', "version is not"),
         ("<html>private</html>", "not OpenAPI"),
         ("", "not OpenAPI"),
         ('{"private": [', "not valid JSON or YAML"),
         ("a: &private [*private]", "not valid JSON or YAML"),
-        ("openapi: private", "neither 3.0 nor 3.1"),
+        ("openapi: private", "version is not"),
         ("openapi: 3.1.0", "no `paths`"),
         (PETS, "set baseUrl"),
         (BOMB, "aliases expand"),
@@ -313,7 +315,7 @@ BOMB = "openapi: 3.1.0\na0: &a0 [private]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a
     ids=lambda text: text[:20],
 )
 def test_an_unusable_document_is_refused_without_being_quoted(content, cause):
-    with pytest.raises(ToolcribError, match=cause) as error:
+    with pytest.raises(InvalidDocument, match=cause) as error:
         offer(content.encode(), None, None)
     assert "private" not in str(error.value)
 
@@ -324,7 +326,7 @@ def test_an_unusable_document_is_refused_without_being_quoted(content, cause):
         (one(requestBody=body({"$ref": "other.yaml#/Pet"})), "never fetched"),
         (one(requestBody=body(ref("Missing"))), "not a JSON pointer to anything"),
         (one(requestBody={"$ref": "#/paths/~1x/post/requestBody"}), "circle"),
-        (one(requestBody=body({}, "multipart/form-data")), "only JSON"),
+        (one(requestBody=body({}, "multipart/related")), "not supported"),
         (one(requestBody=body({"description": "x" * 300_000})), "200 KiB"),
         (one(parameters=[parameter("a", style="matrix")]), "style"),
         (one(parameters=[parameter("a\r\nb", "header")]), "cannot be the header"),

@@ -4,7 +4,7 @@ Each argument is escaped, so that it cannot change any part of the request but i
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -13,6 +13,7 @@ from yarl import URL
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json, as_text
 from toolcrib.core.result import Halt, invalid
+from toolcrib.executors import uploads
 from toolcrib.resources.http import WITH_BODY, FormField, Http, Placement
 from toolcrib.schemas.spelling import fold_case
 
@@ -58,12 +59,23 @@ def build(http: Http, arguments: Json) -> HttpRequest:
             raise _invalid(f"{posing} is set by the tool and cannot be passed")
         query += [pair for name, value in rest.items() for pair in _unstyled_pairs(name, value)]
     body = None
-    if bodies and http.encoding == "json":
-        headers["Content-Type"], body = http.content_type or "application/json", jsontext.dump(bodies[0]).encode()
-    elif bodies and http.encoding == "form":
-        headers["Content-Type"] = http.content_type or "application/x-www-form-urlencoded"
-        body = "&".join(_form(bodies[0], http.fields) if isinstance(bodies[0], dict) else []).encode()
+    if bodies and http.encoding != "none":
+        headers["Content-Type"], body = _body(http, bodies[0])
     return HttpRequest(URL(path + ("?" + "&".join(query) if query else ""), encoded=True), headers, body)
+
+
+def _body(http: Http, value: Any) -> tuple[str, bytes]:
+    """The body's media type and its bytes."""
+    if http.encoding == "json":
+        return http.content_type or "application/json", jsontext.dump(value).encode()
+    if http.encoding == "binary":
+        file = uploads.file("body", value, http.content_type)
+        return str(file.media_type), file.data
+    values = value if isinstance(value, dict) else {}
+    if http.encoding == "form":
+        return http.content_type or "application/x-www-form-urlencoded", "&".join(_form(values, http.fields)).encode()
+    boundary, body = uploads.multipart(_parts(values, http.fields))
+    return f"{http.content_type or 'multipart/form-data'}; boundary={boundary}", body
 
 
 def _fill(http: Http, arguments: Json, rest: Json) -> tuple[str, list[str]]:
@@ -174,6 +186,24 @@ def _form(values: Json, fields: list[FormField]) -> list[str]:
         for name, value in values.items()
         for pair in (_own_pairs(name, value, styled[name], taken) if name in styled else _unstyled_pairs(name, value))
     ]
+
+
+def _parts(values: Json, fields: list[FormField]) -> Iterator[uploads.Part]:
+    described, taken = {field.name: field for field in fields}, set(values)
+    for name, value in values.items():
+        field = described.get(name)
+        if field and field.style != "json" and not (field.file or field.content_type):
+            pairs = (pair.partition("=") for pair in _own_pairs(name, value, field, taken))
+            yield from (uploads.Part(unquote(key), unquote(text).encode()) for key, _, text in pairs)
+            continue
+        as_json, media_type = bool(field and field.style == "json"), field.content_type if field else None
+        for item in value if isinstance(value, list) and not as_json else [value]:
+            if field and field.file and uploads.is_file(item):
+                yield uploads.file(name, item, media_type)
+            elif item is not None and (as_json or isinstance(item, dict | list)):
+                yield uploads.Part(name, jsontext.dump(item).encode(), media_type or "application/json")
+            elif item is not None:
+                yield uploads.Part(name, as_text(item).encode(), media_type)
 
 
 def _unstyled_pairs(name: str, value: Any) -> list[str]:

@@ -10,6 +10,7 @@ from toolcrib.resources.base import Model, ObjectName, Url, Word, exactly_one, r
 _HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_|~-]+$"
 HeaderName = Annotated[str, Field(pattern=_HEADER_NAME, max_length=128)]
 HeaderText = Annotated[str, Field(pattern=r"^[^\r\n]*$", max_length=4096)]
+MediaType = Annotated[str, Field(pattern=r"^[ -~]+$", max_length=253)]
 WITH_BODY = ("POST", "PUT", "PATCH")
 _RESERVED = re.compile(
     r"(proxy|x-forwarded|x-original|x-http-method)(-.*)?|content-(length|type|encoding)|accept(-encoding)?"
@@ -100,7 +101,7 @@ class Placement(Model):
 
 
 class FormField(Model):
-    """How one field of a URL-encoded form is written."""
+    """How one field of a form is written."""
 
     name: Word
     """The field's name."""
@@ -108,6 +109,10 @@ class FormField(Model):
     """How it is written, as in OpenAPI."""
     explode: bool | None = None
     """Whether each member is written separately. Default: only with `form`."""
+    file: bool = False
+    """In a multipart form: the argument is a file, or a list of files, each as `{filename, text or base64}`."""
+    content_type: MediaType | None = None
+    """In a multipart form: the media type of the field's parts."""
 
 
 class Http(Model):
@@ -121,9 +126,17 @@ class Http(Model):
     """Headers to send."""
     place: list[Placement] = Field(default=[], max_length=256)
     """Where particular arguments go. The rest form the body of a POST, PUT or PATCH, or else the query."""
-    encoding: Literal["json", "form", "none"] = "json"
-    """How the body is written. With `none` there is no body, and the rest form the query."""
-    content_type: str | None = Field(default=None, pattern=r"^[ -~]+$", max_length=253)
+    encoding: Literal["json", "form", "multipart", "binary", "none"] = "json"
+    """How the body is written. `binary` sends the argument placed in `body` as it is. With `none` there is no body."""
+    content_type: MediaType | None = None
     """The body's media type, if it is not the usual one for `encoding`."""
     fields: list[FormField] = Field(default=[], max_length=256)
     """How particular fields of a form are written. Of the rest, a list repeats its name and an object is JSON."""
+
+    @model_validator(mode="after")
+    def _fits_encoding(self) -> Self:
+        if self.encoding == "binary" and not any(place.where == "body" for place in self.place):
+            raise ValueError("the encoding binary needs an argument that `place` puts in the body")
+        if self.encoding != "multipart" and any(field.file or field.content_type for field in self.fields):
+            raise ValueError("a field with file or contentType needs the encoding multipart")
+        return self

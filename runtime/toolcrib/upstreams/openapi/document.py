@@ -13,6 +13,10 @@ _DOCUMENT_STEPS = 3_000_000
 _NOUNS: dict[type, str] = {dict: "a mapping", list: "a list", str: "text"}
 
 
+class InvalidDocument(ToolcribError):
+    """The document was fetched and cannot be used. Only a change to it, or to the ToolServer, will mend that."""
+
+
 class Unsupported(Exception):
     """Why one operation cannot be a Tool."""
 
@@ -34,15 +38,15 @@ class OpenApiDocument:
 
     def __init__(self, content: bytes) -> None:
         root = parse(content)
-        if isinstance(root, dict) and "swagger" in root:
-            raise ToolcribError("the document is Swagger 2: convert it to OpenAPI 3.0 or 3.1")
-        if not isinstance(root, dict) or "openapi" not in root:
+        if not isinstance(root, dict) or not root.keys() & {"openapi", "swagger"}:
             raise ToolcribError("the document is not OpenAPI: it is not JSON or YAML with an `openapi` field")
-        version = str(root["openapi"]).split(".")[:2]
-        if version not in (["3", "0"], ["3", "1"]):
-            raise ToolcribError("the document's OpenAPI version is neither 3.0 nor 3.1")
+        self.is_swagger = "swagger" in root
+        version = str(root["swagger" if self.is_swagger else "openapi"]).split(".")[:2]
+        if version not in ((["2"], ["2", "0"]) if self.is_swagger else (["3", "0"], ["3", "1"])):
+            raise ToolcribError("the document's version is not OpenAPI 3.0, OpenAPI 3.1 or Swagger 2.0")
         self.root: Json = root
-        self.is_30 = version[1] == "0"
+        self.is_30 = version != ["3", "1"]
+        """Whether it follows the rules of 3.0 for schemas and bodies, as Swagger 2 does."""
         self._steps, self._limit, self._started = 0, _DOCUMENT_STEPS + len(content) // 4, 0
 
     def begin(self) -> None:

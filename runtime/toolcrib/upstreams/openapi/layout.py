@@ -6,7 +6,9 @@ from typing import Any
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.http import WITH_BODY, is_reserved
+from toolcrib.upstreams.openapi import files
 from toolcrib.upstreams.openapi.document import OpenApiDocument, Unsupported, member, quoted
+from toolcrib.upstreams.openapi.media_types import FORM, JSON, MULTIPART, essence, is_json, may_be_json, rank
 from toolcrib.upstreams.openapi.schemas import KEYWORDS, NOTES, Schemas
 
 _STYLES = {
@@ -15,7 +17,6 @@ _STYLES = {
     "header": ("simple",),
     "cookie": ("form",),
 }
-_JSON, _FORM = "application/json", "application/x-www-form-urlencoded"
 _ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # What every model provider takes.
 _BEYOND_FIELDS = KEYWORDS - NOTES - {"type", "properties", "required", "allOf", "additionalProperties"}
 _ANY: Json = {}
@@ -57,9 +58,9 @@ class Layout:
         node = _schema_of(parameter)
         if content := member(parameter, "content", dict):
             media = next(iter(content))
-            if not _is_json(media) and _essence(media) != "text/plain":
+            if not is_json(media) and essence(media) != "text/plain":
                 raise Unsupported(f"the parameter {quoted(name)} is written as {quoted(media)}, which is not supported")
-            node, style = _schema_of(member(content, media, dict)), {"style": "json"} if _is_json(media) else {}
+            node, style = _schema_of(member(content, media, dict)), {"style": "json"} if is_json(media) else {}
         else:
             style = _style(parameter, where, name)
         parts = list(self._schemas.parts(node))
@@ -83,39 +84,64 @@ class Layout:
             self.http |= {"encoding": "none"} if method in WITH_BODY else {}
             return
         self._document.spend(len(content))
-        media = min(content, key=_rank)
-        if _rank(media) == 4:
-            raise Unsupported(f"its body is {quoted(media)}: only JSON and URL-encoded forms are supported")
+        media = min(content, key=rank)
         described = member(content, media, dict)
         node, required = _schema_of(described), body.get("required") is True
         parts = list(self._schemas.parts(node))
-        if any(part.get("format") == "binary" for part in parts):
-            raise Unsupported("its body is a file: only JSON and URL-encoded forms are supported")
+        is_form, is_binary = essence(media) in (FORM, MULTIPART), any(part.get("format") == "binary" for part in parts)
         extra: Json = {}
-        if _essence(media) == _FORM:
-            if not all(map(_may_be_object, parts)):
+        if not is_form and (is_binary or not may_be_json(media)):
+            node, parts = self._raw_body(list(content), media, node, parts), []
+        elif is_form:
+            if is_binary or not all(map(_may_be_object, parts)):
                 raise Unsupported("its body is a form, but its schema is not an object")
-            self._add_encoding(member(described, "encoding", dict))
-            extra = {"type": "object"}
-        elif media != _JSON and "*" not in media:
+            extra, encoding = {"type": "object"}, member(described, "encoding", dict)
+            if essence(media) == MULTIPART:
+                form = files.Form(self._document, node)
+                node, parts = form.schema, list(self._schemas.parts(form.schema))
+                self._add_parts(encoding, form.files)
+            else:
+                self._add_encoding(encoding)
+        elif media != JSON and "*" not in media:
             self.http["contentType"] = media
         if method not in WITH_BODY or not self._add_fields(node, parts, required):
             argument = self._unused_name("body", "request")
             self._add(argument, self._include(node), required, body, extra)
             self._place({"argument": argument, "in": "body"})
 
+    def _raw_body(self, offered: list[str], media: str, node: Any, parts: list[Json]) -> Any:
+        """The schema of a body that is sent as the model gives it: a text, or a file."""
+        kind, is_file = essence(media), any(map(files.is_binary, parts))
+        structured = any("properties" in part or part.get("type") in ("object", "array") for part in parts)
+        if kind.startswith("multipart/") or (structured and not is_file and kind != "application/octet-stream"):
+            raise Unsupported(f"its body is a structure written as {quoted(media)}, which is not supported")
+        self.http["encoding"] = "binary"
+        if not is_file and "*" not in media and any(part.get("type") == "string" for part in parts):
+            self.http["contentType"] = media
+            return node
+        # Swagger 2 gives most operations the document's JSON type, even those that take a file.
+        types = [each for each in offered if rank(each) == 5] or [media]
+        if not types[1:] and "*" not in types[0]:
+            self.http["contentType"] = types[0]
+        description = next((part["description"] for part in parts if "description" in part), None)
+        return files.whole_body(types) | {"description": description}
+
     def _add_encoding(self, encoding: Json) -> None:
         self.http["encoding"] = "form"
         self._document.spend(len(encoding))
         for name in encoding:
+            if (style := _field_style(member(encoding, name, dict), name)) is not None:
+                self.http.setdefault("fields", []).append({"name": name} | style)
+
+    def _add_parts(self, encoding: Json, with_files: set[str]) -> None:
+        self.http["encoding"] = "multipart"
+        self._document.spend(len(encoding))
+        for name in sorted(encoding.keys() | with_files):
             how = member(encoding, name, dict)
-            if how.keys() & {"style", "explode", "allowReserved"}:
-                style = _style(how, "query", name)
-            elif _is_json(member(how, "contentType", str)):
-                style = {"style": "json"}
-            else:
-                continue
-            self.http.setdefault("fields", []).append({"name": name} | style)
+            media = member(how, "contentType", str)
+            typed = {"contentType": media} if media and not re.search("[*,]", media) else {}
+            if field := {"file": True} | typed if name in with_files else _field_style(how, name) or typed:
+                self.http.setdefault("fields", []).append({"name": name} | field)
 
     def _add_fields(self, node: Any, parts: list[Json], body_required: bool) -> bool:
         """Makes an argument of each of the body's fields, if that says just what the document says."""
@@ -186,6 +212,13 @@ def _schema_of(holder: Json) -> Any:
     return _ANY if holder.get("schema") is None else holder["schema"]
 
 
+def _field_style(how: Json, name: str) -> Json | None:
+    """How a form's field is written, if the document says."""
+    if how.keys() & {"style", "explode", "allowReserved"}:
+        return _style(how, "query", name)
+    return {"style": "json"} if is_json(member(how, "contentType", str)) else None
+
+
 def _is_open(parts: list[Json]) -> bool:
     words = ("additionalProperties", "unevaluatedProperties")
     return any(part.get(word) not in (None, False) for part in parts for word in words)
@@ -203,18 +236,3 @@ def _style(holder: Json, where: str, name: str) -> Json:
     explode = holder.get("explode")
     unusual = isinstance(explode, bool) and explode != (style == "form")
     return ({"style": style} if style != _STYLES[where][0] else {}) | ({"explode": explode} if unusual else {})
-
-
-def _essence(media: str) -> str:
-    """A media type without its parameters, such as the charset."""
-    return media[:200].partition(";")[0].strip().lower()
-
-
-def _is_json(media: str) -> bool:
-    return _essence(media).endswith(("/json", "+json"))
-
-
-def _rank(media: str) -> int:
-    """The media type with the lowest rank is the one used. 4 means that it is not supported."""
-    essence = _essence(media)
-    return [essence == _JSON, _is_json(media), essence == _FORM, essence in ("*/*", "application/*"), True].index(True)

@@ -11,9 +11,10 @@ from toolcrib.core.errors import SpecError, ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Http
 from toolcrib.resources.server import Offer
-from toolcrib.upstreams.openapi.document import OpenApiDocument, Unsupported, member
+from toolcrib.upstreams.openapi.document import InvalidDocument, OpenApiDocument, Unsupported, member
 from toolcrib.upstreams.openapi.layout import Layout
 from toolcrib.upstreams.openapi.schemas import Schemas
+from toolcrib.upstreams.openapi.swagger import Swagger
 
 _METHODS = ("get", "put", "post", "delete", "patch", "head", "options", "trace")
 _SERVER = re.compile(r"https?://[^/?#{}@\s]+(/[^?#{}\s]*)?")
@@ -33,13 +34,24 @@ class Operation(NamedTuple):
 
 def offer(document: bytes, url: str | None, base_url: str | None) -> Offer:
     """`url` is where the document came from. `base_url` replaces its servers. Nothing is fetched."""
+    try:
+        return _offer(document, url, base_url)
+    except ToolcribError as error:
+        raise InvalidDocument(str(error)) from None
+
+
+def _offer(document: bytes, url: str | None, base_url: str | None) -> Offer:
     if base_url and not _SERVER.fullmatch(base_url):
         raise ToolcribError("baseUrl must be an http or https address with no query and no {placeholder}")
     source, result, size = OpenApiDocument(document), Offer({}, {}), 0
     schemas, credentials = Schemas(source), _credentials(source)
-    for name, operation in _named(list(_operations(source, result.skipped))).items():
+    operations = list(_operations(source, result.skipped))
+    swagger = Swagger(source, [each.written for each in operations]) if source.is_swagger else None
+    for name, operation in _named(operations).items():
         source.begin()
         try:
+            if swagger and isinstance(operation.written, dict):
+                operation = operation._replace(item={}, written=swagger.rewritten(operation.item, operation.written))
             server = base_url or _server(source, operation, url)
             definition = _definition(operation, server, Layout(source, schemas, credentials))
             size += len(jsontext.dump(definition))

@@ -74,6 +74,8 @@ class Schemas:
 
     def _own(self, node: Json) -> Json:
         self._document.spend(len(node) // 8)
+        if self._document.is_swagger and "x-nullable" in node:
+            node = node | {"nullable": node["x-nullable"]}
         if self._document.is_30 and "$ref" in node:
             return {key: node[key] for key in _BESIDE_REF_30 if key in node}
         return node
