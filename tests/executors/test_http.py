@@ -97,7 +97,8 @@ async def test_an_endless_response_is_cut_off(offline, upstream):
 
     upstream.answer = endless
     box = await offline(http(upstream.url, limits={"output": "100Ki"}))
-    assert (await box.call("t")).reason == "output_too_large"
+    result = await box.call("t")
+    assert (result.status, result.reason) == ("error", "output_too_large")
 
 
 def test_link_local_addresses_are_told_from_others():

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import re
+from typing import Any
 
 from toolcrib.core import jsontext, media
 from toolcrib.executors.base import Content
@@ -25,6 +26,14 @@ def result_of(body: bytes, media_type: str, charset: str | None, tool: str) -> s
             exact = text if compact.decode() == text else jsontext.with_numbers_as_written(text)
             return value if type(value) is str else Content(value, exact, None)
     return text
+
+
+def with_note(result: Any, note: str) -> Content:
+    """Adds a note for the model. The value stays the body, and so does the first block, for clients that parse it."""
+    if not isinstance(result, Content):
+        result = Content(result, result, None)
+    blocks = result.blocks or ([{"type": "text", "text": result.text}] if result.text else [])
+    return Content(result.value, f"{result.text}\n{note}", [*blocks, {"type": "text", "text": note}])
 
 
 def text_of(body: bytes, media_type: str, charset: str | None) -> str:

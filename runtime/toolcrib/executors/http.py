@@ -9,7 +9,7 @@ from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import tracing
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
-from toolcrib.executors import bodies, request
+from toolcrib.executors import bodies, paging, request
 from toolcrib.executors.base import Executor, Job
 
 
@@ -35,4 +35,7 @@ class HttpTools(Executor):
             text = bodies.text_of(answer, response.content_type, response.charset)
             cause = f"The upstream answered {response.status}."
             raise Halt("error", Reason(f"http_{response.status:03}"), cause, advice=f" {advice}\n{text}")
-        return bodies.result_of(answer, response.content_type, response.charset, job.name)
+        result = bodies.result_of(answer, response.content_type, response.charset, job.name)
+        if job.revision.is_read and (note := paging.note(response, job)):
+            return bodies.with_note(result, note)
+        return result
