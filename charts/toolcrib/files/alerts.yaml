@@ -14,7 +14,7 @@ groups:
         annotations:
           summary: The operator's jobs keep failing. The leader's log says why.
       - alert: ToolcribResourceNotReady
-        expr: toolcrib_operator_resources{state=~"Held|InvalidSpec|NameConflict|PolicyMissing|Unreachable"} > 0
+        expr: toolcrib_operator_resources{state=~"Held|InvalidDocument|InvalidSpec|NameConflict|PolicyMissing|Unreachable"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -22,6 +22,8 @@ class Result:
     retry_after: float | None = None
     content: list[dict[str, Any]] | None = None
     """MCP content blocks: an MCP tool's, as they came, or one that holds an http Tool's binary response."""
+    cut: bool = False
+    """Whether `text` is only the start of a result that was over `limits.output`. If so, there is no `value`."""
 
 
 class Halt(Exception):

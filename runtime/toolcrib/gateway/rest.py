@@ -82,6 +82,7 @@ class CallResult(Message):
     revision: str | None
     retry_after: float | None
     content: list[Json] | None
+    cut: bool
 
 
 _RESULT_FIELDS = {to_camel(field): field for field in CallResult.model_fields}

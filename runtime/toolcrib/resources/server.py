@@ -80,7 +80,7 @@ class ToolServerSpec(Model):
     mcp: Endpoint | None = None
     """An MCP server, over Streamable HTTP."""
     openapi: OpenApi | None = None
-    """An API that an OpenAPI 3.0 or 3.1 document describes."""
+    """An API that an OpenAPI 3.0, OpenAPI 3.1 or Swagger 2 document describes."""
     include: Words | None = None
     """The upstream's names to take, with `*` and `?` as wildcards. Omitted: all."""
     exclude: Words | None = None

@@ -44,6 +44,12 @@ class Revision(Model):
         return self.definition.builtin.function
 
     @functools.cached_property
+    def is_read(self) -> bool:
+        """Whether a call may be made again for less, or for the next page. Never a reason to allow one."""
+        http = self.definition.http
+        return self.restrictions.read_only or (http is not None and http.method in ("GET", "HEAD"))
+
+    @functools.cached_property
     def argument_names(self) -> set[str]:
         assert isinstance(self.definition.parameters, dict)
         return walk.argument_names(self.definition.parameters)

@@ -31,7 +31,7 @@ async def execute(job: Job, prepared: PreparedRevision, executor: Executor, dead
         finally:
             late = deadlines.stop(job)
             job.on_progress = None  # Nothing of a call reaches its caller after its result.
-        return _checked(value, prepared)
+        return _checked(value, prepared, job.max_output)
     except Outdated:
         raise
     except Halt as halt:
@@ -61,13 +61,13 @@ def redacted(result: Result, job: Job) -> Result:
     return result
 
 
-def _checked(value: Any, prepared: PreparedRevision) -> Result:
+def _checked(value: Any, prepared: PreparedRevision, limit: int) -> Result:
     blocks = None
     if plain := type(value) is Content:
         value, text, blocks = value
-        _text(text if blocks is None else blocks, prepared.max_output)
+        _text(text if blocks is None else blocks, limit)
     else:
-        text = _text(value, prepared.max_output)
+        text = _text(value, limit)
     if prepared.returns and (
         faults := prepared.returns.faults(value if plain or type(value) is str else from_json(text))
     ):

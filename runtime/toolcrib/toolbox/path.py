@@ -19,7 +19,7 @@ from pydantic_core import to_json
 
 from toolcrib.approvals.flow import ApprovalFlow
 from toolcrib.approvals.service import ApprovalService
-from toolcrib.core import jsontext, tracing
+from toolcrib.core import cutting, jsontext, tracing
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.masking import leaves, masked
 from toolcrib.core.reasons import Reason
@@ -73,6 +73,9 @@ class CallPath:
             finally:
                 self.concurrency.release(decision.request.name, call.job.straggler if call.job else None)
             if result:  # Otherwise it turned out to lack approval, and goes back to wait for that.
+                if (ran := call.decision.prepared) and ran.revision.is_read:  # This must stay last: see `cutting`.
+                    names = ran.revision.argument_names
+                    return cutting.cut(result, ran.max_output, names, has_schema=bool(ran.returns))
                 return result
 
     async def resume(self, call: Call, name: str, confirmed: bool | None = None) -> Result:
@@ -165,9 +168,8 @@ class CallPath:
             assert prepared and arguments is not None
             request, sensitive = decision.request, decision.sensitive
             hidden = list(leaves([arguments[name] for name in sensitive & arguments.keys()])) if sensitive else ()
-            call.job = job = Job(
-                request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
-            )
+            room = prepared.max_output + cutting.HEADROOM if prepared.revision.is_read else prepared.max_output
+            call.job = job = Job(request.name, prepared.revision, request.caller, arguments, room, hidden)
             job.is_outdated, job.on_progress = call.is_outdated, call.on_progress
             executor = call.catalogue.executors[prepared.implementation]
             try:
@@ -198,7 +200,7 @@ class CallPath:
             self.open_calls -= 1
             if self.memory.used:
                 self.memory.release(call)
-            if result.status != "ok":
+            if result.status != "ok" and not result.cut:
                 result.text = jsontext.encodable(jsontext.clip(result.text, _MAX_FAILURE_TEXT))
             result.approval = call.approval.name if call.approval else None
             result.revision = call.decision.prepared.hash if call.decision.prepared else None

@@ -55,7 +55,8 @@ class Discovery:
             raise ToolcribError(f"no answer within {_SECONDS} s") from None
         except (Halt, ToolcribError) as error:
             cause = error.cause if isinstance(error, Halt) else str(error)
-            raise ToolcribError(scrub(cause, used).partition("\n")[0]) from None
+            kind = openapi.InvalidDocument if isinstance(error, openapi.InvalidDocument) else ToolcribError
+            raise kind(scrub(cause, used).partition("\n")[0]) from None
         if await asyncio.to_thread(lambda: bool(used) and reveals(repr(offer), used)):
             raise ToolcribError("its definitions quote a Secret that it was sent")
         return await asyncio.to_thread(checked, offer, spec)
@@ -77,7 +78,7 @@ class Discovery:
             try:
                 return await read_capped(response, _DOCUMENT_BYTES)
             except Halt:
-                raise ToolcribError("the document is over the limit of 16 MiB") from None
+                raise openapi.InvalidDocument("the document is over the limit of 16 MiB") from None
 
 
 def _of_mcp(server: str, tools: list[dict[str, object]]) -> Offer:

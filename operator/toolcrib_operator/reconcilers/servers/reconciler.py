@@ -15,6 +15,7 @@ from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
 from toolcrib.state.freshness import is_observed
 from toolcrib.upstreams import adoption
 from toolcrib.upstreams.discovery import Discovery
+from toolcrib.upstreams.openapi import InvalidDocument, was_refused_as_swagger
 from toolcrib_operator.reconcilers.servers.ownership import is_orphan, left_behind, owners, owns, upstream_name
 from toolcrib_operator.runtime.conditions import StatusCondition, ready, reconciling, stalled
 from toolcrib_operator.runtime.scope import Scope
@@ -26,6 +27,8 @@ class Poll(NamedTuple):
     source: object
     offer: Offer | None = None
     failure: str | None = None
+    invalid: bool = False
+    """Whether the failure is in the document, so that asking again soon will not help."""
 
 
 def _source(server: Json) -> object:
@@ -77,8 +80,10 @@ class ToolServerReconciler:
             spec = ToolServerSpec.read(server["spec"], "spec")
             pause = min(pause, seconds(spec.interval))
             poll, pause = Poll(poll.source, await self.discovery.offer(name, spec)), seconds(spec.interval)
+        except InvalidDocument as error:
+            poll, pause = poll._replace(failure=printable(str(error)), invalid=True), seconds(spec.interval)
         except ToolcribError as error:
-            poll = poll._replace(failure=printable(str(error)))
+            poll = poll._replace(failure=printable(str(error)), invalid=False)
         self._polls[name] = poll
         if poll != old:
             self._scope.queue.add(self.reconcile, name)
@@ -104,6 +109,9 @@ class ToolServerReconciler:
         poll = poll if poll and poll.source == _source(server) else None
         owned = await self._owned_tools(server)
         pinned = {key: server["status"][key] for key in ("pinned", "pins") if key in server["status"]}
+        if not pinned and was_refused_as_swagger(server):
+            await scope.write_status(SERVER, server, server["status"] | {"pinned": True})
+            return await self.reconcile(name)
         try:
             spec = ToolServerSpec.read(server["spec"], "spec")
         except SpecError as problem:
@@ -179,6 +187,8 @@ def _shown(text: str) -> str:
 
 
 def _conditions(name: str, poll: Poll, plan: adoption.Plan, count: int) -> list[StatusCondition]:
+    if poll.invalid:
+        return stalled("InvalidDocument", f"Cannot use the document, so its Tools stay as they are: {poll.failure}")
     if poll.failure:
         return reconciling("Unreachable", f"Cannot read the upstream, so its Tools stay as they are: {poll.failure}")
     entries = clip(printable(", ".join(plan.unmatched)), 2000)

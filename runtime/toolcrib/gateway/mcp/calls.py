@@ -88,6 +88,8 @@ def _for_client(result: Result, version: str) -> Json:
     for key, value in ("revision", result.revision), ("approval", result.approval), ("retryAfter", result.retry_after):
         if value is not None:
             about[key] = value
+    if result.cut:
+        about["cut"] = True
     shape = mcp_result(result)
     shape["_meta"] = {META: about}
     if version in MODERN_PROTOCOL_VERSIONS:
