@@ -193,7 +193,7 @@ spec:
                   rule: '(has(self.url) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) == 1'
                 - message: headers need a baseUrl, so that the document cannot say where they are sent
                   rule: '!has(self.headers) || has(self.baseUrl)'
-                description: An API that an OpenAPI 3.0 or 3.1 document describes.
+                description: An API that an OpenAPI 3.0, OpenAPI 3.1 or Swagger 2 document describes.
               include:
                 items:
                   maxLength: 253

@@ -134,13 +134,16 @@ async def test_a_lookup_runs_for_a_caller_from_whom_the_tool_is_hidden_and_start
         ([own("orders")], "not_read_only"),
         ([own("orders", readOnly=True, enabled=False)], "disabled"),
         ([ORDERS], "exception"),
+        ([own("orders", readOnly=True, limits={"output": 10})], "output_too_large"),
     ],
 )
 async def test_a_lookup_that_cannot_be_made_fails_closed(offline, orders, reason):
-    box = serve(await offline(tool("refund"), *orders, refunds()))
+    box = serve(
+        await offline(tool("refund"), *orders, refunds()), **({} if reason == "exception" else {"a": "delivered"})
+    )
     result = await box.call("refund", {"order": "a"})
     assert ending(result) == ("denied", "rule_error") and reason in result.text and not box.ran
-    assert box.asked == ["a"] * (reason == "exception")
+    assert box.asked == ["a"] * (reason in ("exception", "output_too_large"))
 
 
 async def test_a_grant_that_reads_what_it_cannot_grants_nothing(offline):

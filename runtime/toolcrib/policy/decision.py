@@ -115,6 +115,11 @@ class Decision(Struct, frozen=True, eq=False):
         deciding = self.verdict.denial if self.refusal else self.verdict.requirement
         return deciding.rule if deciding else None
 
+    @property
+    def may_be_cut(self) -> bool:
+        """Whether a result that is too large is cut, and not an error. A rule must never take a part for the whole."""
+        return self.prepared is not None and self.prepared.revision.is_read and not self.request.lookup
+
     def is_outdated(self, now: Snapshot) -> bool:
         """Whether the tool or the policies have changed since."""
         return now.policies is not self.snapshot.policies or now.tools.get(self.request.name) is not self.tool

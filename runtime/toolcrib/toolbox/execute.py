@@ -7,11 +7,12 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from toolcrib.core import jsontext
+from toolcrib.core import cutting, jsontext
 from toolcrib.core.masking import mask_result, printable, scrub
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, failed, too_large, unavailable
 from toolcrib.executors.base import Content, Executor, Job, Outdated
+from toolcrib.policy.decision import Decision
 from toolcrib.policy.snapshot import PreparedRevision
 from toolcrib.toolbox.deadlines import Deadlines
 
@@ -31,7 +32,7 @@ async def execute(job: Job, prepared: PreparedRevision, executor: Executor, dead
         finally:
             late = deadlines.stop(job)
             job.on_progress = None  # Nothing of a call reaches its caller after its result.
-        return _checked(value, prepared)
+        return _checked(value, prepared, job.max_output)
     except Outdated:
         raise
     except Halt as halt:
@@ -61,13 +62,20 @@ def redacted(result: Result, job: Job) -> Result:
     return result
 
 
-def _checked(value: Any, prepared: PreparedRevision) -> Result:
+def cut_to_size(result: Result, decision: Decision) -> Result:
+    """The last stage. `cutting` says why nothing may come after it."""
+    prepared = decision.prepared
+    assert prepared
+    return cutting.cut(result, prepared.max_output, prepared.revision.argument_names, has_schema=bool(prepared.returns))
+
+
+def _checked(value: Any, prepared: PreparedRevision, limit: int) -> Result:
     blocks = None
     if plain := type(value) is Content:
         value, text, blocks = value
-        _text(text if blocks is None else blocks, prepared.max_output)
+        _text(text if blocks is None else blocks, limit)
     else:
-        text = _text(value, prepared.max_output)
+        text = _text(value, limit)
     if prepared.returns and (
         faults := prepared.returns.faults(value if plain or type(value) is str else from_json(text))
     ):

@@ -19,7 +19,7 @@ from pydantic_core import to_json
 
 from toolcrib.approvals.flow import ApprovalFlow
 from toolcrib.approvals.service import ApprovalService
-from toolcrib.core import jsontext, tracing
+from toolcrib.core import cutting, jsontext, tracing
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.masking import leaves, masked
 from toolcrib.core.reasons import Reason
@@ -28,7 +28,7 @@ from toolcrib.executors.base import Job, Outdated
 from toolcrib.policy.decision import Decision, Request, decide
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
-from toolcrib.toolbox.execute import execute, redacted
+from toolcrib.toolbox.execute import cut_to_size, execute, redacted
 from toolcrib.toolbox.facts import budgets
 from toolcrib.toolbox.facts.inquiry import Inquiry, Sources
 from toolcrib.toolbox.facts.stake import Stake
@@ -76,7 +76,7 @@ class CallPath:
                 finally:
                     self.concurrency.release(decision.request.name, call.job.straggler if call.job else None)
                 if result:  # Otherwise it turned out to lack approval, and goes back to wait for that.
-                    return result
+                    return cut_to_size(result, call.decision) if call.decision.may_be_cut else result
         finally:
             if call.stake:
                 call.charges = call.charges._replace(dry_run=(*call.charges.dry_run, *call.stake.would_refuse))
@@ -239,9 +239,8 @@ class CallPath:
             assert prepared and arguments is not None
             request, sensitive = decision.request, decision.sensitive
             hidden = list(leaves([arguments[name] for name in sensitive & arguments.keys()])) if sensitive else ()
-            call.job = job = Job(
-                request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
-            )
+            room = prepared.max_output + cutting.HEADROOM if decision.may_be_cut else prepared.max_output
+            call.job = job = Job(request.name, prepared.revision, request.caller, arguments, room, hidden)
             job.is_outdated, job.on_progress = call.is_outdated, call.on_progress
             executor = call.catalogue.executors[prepared.implementation]
             try:
@@ -274,7 +273,7 @@ class CallPath:
             self.open_calls -= 1
             if self.memory.used:
                 self.memory.release(call)
-            if result.status != "ok":
+            if result.status != "ok" and not result.cut:
                 result.text = jsontext.encodable(jsontext.clip(result.text, _MAX_FAILURE_TEXT))
             result.approval = call.approval.name if call.approval else None
             result.revision = call.decision.prepared.hash if call.decision.prepared else None

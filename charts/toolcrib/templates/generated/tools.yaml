@@ -346,11 +346,13 @@ spec:
                     maxItems: 256
                     type: array
                   encoding:
-                    description: 'How the body is written. With `none` there is no body, and the rest form the query.
-                      Default: `json`.'
+                    description: 'How the body is written. `binary` sends the argument placed in `body` as it is.
+                      With `none` there is no body. Default: `json`.'
                     enum:
                     - json
                     - form
+                    - multipart
+                    - binary
                     - none
                     type: string
                   contentType:
@@ -380,6 +382,15 @@ spec:
                         explode:
                           type: boolean
                           description: 'Whether each member is written separately. Default: only with `form`.'
+                        file:
+                          description: 'In a multipart form: the argument is a file, or a list of files, each as
+                            `{filename, text or base64}`. Default: `false`.'
+                          type: boolean
+                        contentType:
+                          maxLength: 253
+                          pattern: ^[ -~]+$
+                          type: string
+                          description: 'In a multipart form: the media type of the field''s parts.'
                       required:
                       - name
                       type: object
