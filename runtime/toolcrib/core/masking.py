@@ -135,25 +135,19 @@ class _Search:
         # A form writes a space as "+", and SQL and CSV double their quotes.
         swaps = (" ", "+"), ("'", "''"), ('"', '""')
         forms = {*self.values, *(value.replace(*swap) for value in self.values for swap in swaps)}
-        return {layer for form in forms for layer in _layers(form)} - {""}
+        return {layer for form in forms for layer in layers(form)} - {""}
 
     def mask(self, text: str) -> str:
-        if self.values and "input_value=" in text:
-            text = _SHORTENED.sub(MASK, text)
-        pieces: list[str] = []
-        done = 0
-        for start, end in self.spans(text):
-            if start >= done:
-                pieces += text[done:start], MASK
-            done = max(done, end)
-        return "".join(pieces) + text[done:]
+        if self.values:
+            text = without_shortened_inputs(text)
+        return mask_spans(text, self.spans(text))
 
     def spans(self, text: str) -> list[Span]:
         """In order, though they may overlap."""
         if not self.values or not (any(word in text for word in self._words) or escapes.may_escape_alphanumerics(text)):
             return []
         spans: list[Span] = []
-        for layer in reversed(_layers(text)):
+        for layer in reversed(layers(text)):
             spans = spans and escapes.spans_before_unescaping(layer, spans)
             spans += itertools.islice(self._matches(layer), _MAX_MATCHES)
             if len(spans) >= _MAX_MATCHES:
@@ -179,11 +173,28 @@ class _Search:
         return [self.mask_json(child) for child in value] if type(value) is list else MASK
 
 
-def _layers(text: str) -> list[str]:
-    layers = [text]
-    while len(layers) <= _LAYERS and (plainer := escapes.unescape(layers[-1])) != layers[-1]:
-        layers.append(plainer)
-    return layers
+def mask_spans(text: str, spans: Iterable[Span]) -> str:
+    """The spans are in order. Those that overlap get one mask."""
+    pieces: list[str] = []
+    done = 0
+    for start, end in spans:
+        if start >= done:
+            pieces += text[done:start], MASK
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def layers(text: str) -> list[str]:
+    """The text, and what it becomes as each layer of escapes is taken off."""
+    found = [text]
+    if "\\" in text or "%" in text or "&" in text:
+        while len(found) <= _LAYERS and (plainer := escapes.unescape(found[-1])) != found[-1]:
+            found.append(plainer)
+    return found
+
+
+def without_shortened_inputs(text: str) -> str:
+    return _SHORTENED.sub(MASK, text) if "input_value=" in text else text
 
 
 def printable(text: str) -> str:

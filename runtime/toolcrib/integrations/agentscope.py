@@ -29,6 +29,7 @@ from toolcrib.core.result import Halt, Result, denied
 from toolcrib.integrations import returns
 from toolcrib.integrations.returns import Part
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing, has_started, request, run_context
+from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.schemas.arguments import read
 from toolcrib.toolbox.toolbox import Toolbox
 
@@ -149,7 +150,7 @@ class _Reply:
                 yield chunk
             return
         overruled = tool_call.id in pending(state) and tool_call.id not in self.confirmed  # By another middleware.
-        result, original = await returns.with_original(self._result(tool_call), ToolResponse)
+        result, original = await returns.with_original(self._result(tool_call), ToolResponse, _redacted)
         if result.status == "pending" and not overruled and state.permission_context.mode != PermissionMode.DONT_ASK:
             # The agent tries again a call that has no result, and its permission check then makes the pause.
             pending(state)[tool_call.id] = request(result)
@@ -257,6 +258,11 @@ def _for_toolcrib(chunks: list[Any]) -> Any:
     if response.state != ToolResultState.SUCCESS:
         raise returns.keep(response, returns.failure(returns.text_of(parts)))
     return returns.keep(response, returns.content(parts))
+
+
+def _redacted(response: ToolResponse, redactor: Redactor) -> ToolResponse:
+    """Only its metadata is passed on."""
+    return ToolResponse(metadata=returns.metadata(response.metadata, redactor))
 
 
 def _part(block: TextBlock | DataBlock) -> Part:

@@ -129,7 +129,7 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
 
 async def _outputs(call: ToolCall, running: Awaitable[Result], replaces: str | None = None) -> list[Output]:
     """The call's ToolMessage, with all else that a registered tool returned."""
-    result, returned = await returns.with_original(running, ToolOutput)
+    result, returned = await returns.with_original(running, ToolOutput, ToolOutput.redacted)
     message = _message(call["name"], call["id"], result, replaces)
     return returned.around(message, result) if returned else [message]
 

@@ -3,21 +3,23 @@
 import dataclasses
 import functools
 import uuid
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from langchain_core.messages import ToolCall, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Part
+from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.toolbox.toolbox import Toolbox
 
 Output = ToolMessage | Command[Any]
+AnyMessage = TypeVar("AnyMessage", bound=BaseMessage)
 DIRECT = "toolcrib_return_direct"
 """Marks, in its `response_metadata`, the message of a tool that ends the agent's loop."""
 _PAYLOADS = {"text", "base64", "url", "file_id", "data", "image_url", "file", "source", "json", "output"}
@@ -49,6 +51,47 @@ class ToolOutput(NamedTuple):
                 outputs[index + 1] = _with_messages(command, swapped)
                 return outputs[1:]
         return outputs
+
+    def redacted(self, redactor: Redactor) -> "ToolOutput":
+        """Without its text, the tool's own message never stands in for the result."""
+        message = self.message and _redacted(self.message, redactor)
+
+        def masked(value: Any) -> Any:
+            """Messages and the graph's own types keep their types."""
+            match value:
+                case BaseMessage():
+                    return message if value is self.message else _redacted(value, redactor)
+                case Command():
+                    parts = {name: masked(getattr(value, name)) for name in ("update", "goto", "resume")}
+                    return dataclasses.replace(value, **parts)
+                case Send():
+                    return Send(value.node, masked(value.arg))
+                case [*items] if any(isinstance(item, BaseMessage | Send) for item in items):
+                    return list(map(masked, items))
+                case {"messages": messages, **rest}:
+                    return returns.metadata(rest, redactor) | {"messages": masked(messages)}
+                case dict():
+                    return returns.metadata(value, redactor)
+            return returns.for_host(value, redactor)
+
+        return ToolOutput(message, None, list(map(masked, self.commands)), self.direct)
+
+
+def _redacted(message: AnyMessage, redactor: Redactor) -> AnyMessage:
+    changes: dict[str, Any] = {
+        name: returns.metadata(getattr(message, name), redactor) for name in ("additional_kwargs", "response_metadata")
+    }
+    parts = _parts(message)
+    has_files = not all(isinstance(part, str) for part in parts)
+    if (has_files and not redactor.keep_files) or returns.for_host(message.content, redactor) is not message.content:
+        changes["content"] = redactor.text(returns.text_of(parts))
+    if isinstance(message, ToolMessage):
+        changes["artifact"] = returns.for_host(message.artifact, redactor)
+    if isinstance(message, AIMessage):
+        changes["tool_calls"] = [
+            call | {"args": returns.metadata(call["args"], redactor)} for call in message.tool_calls
+        ]
+    return message.model_copy(update=changes)
 
 
 def register(box: Toolbox, tool: BaseTool, name: str | None = None) -> None:
@@ -128,7 +171,7 @@ def _has_blocks(message: ToolMessage) -> bool:
     return bool(dicts) and all(block.keys() <= _FIELDS and block.keys() & _PAYLOADS for block in dicts)
 
 
-def _parts(message: ToolMessage) -> list[Part]:
+def _parts(message: BaseMessage) -> list[Part]:
     parts: list[Part] = []
     for block in message.content_blocks:
         match block:

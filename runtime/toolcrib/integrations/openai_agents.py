@@ -249,7 +249,7 @@ def _for_toolcrib(value: Any) -> Any:
 
 
 async def _output(running: Awaitable[Result]) -> Any:
-    result, returned = await returns.with_original(running, Returned)
+    result, returned = await returns.with_original(running, Returned, lambda *_: None)  # It has no part for the host.
     if returned and returned.text == result.text:  # Toolcrib has changed nothing.
         return returned.value
     text, files = media.for_model(result, media.IMAGES_AND_PDF)

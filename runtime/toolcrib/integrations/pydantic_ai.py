@@ -15,6 +15,7 @@ from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
 from toolcrib.integrations.returns import Part, Returned
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
+from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.toolbox.toolbox import Toolbox
 
 Context = RunContext[Any]
@@ -52,6 +53,14 @@ def _part(item: Any) -> Part:
     if isinstance(item, BinaryContent):
         return media.File(item.media_type, item.data)
     return item.url if isinstance(item, FileUrl) else jsontext.as_text(item)
+
+
+def _redacted(returned: Returned, redactor: Redactor) -> Returned:
+    """Without its text, the original never stands in for the result. Only a ToolReturn's metadata is then used."""
+    value = returned.value
+    if isinstance(value, ToolReturn):
+        value = dataclasses.replace(value, metadata=returns.for_host(value.metadata, redactor))
+    return Returned(value, None)
 
 
 def _for_agent(result: Result, returned: Returned | None) -> Any:
@@ -135,7 +144,7 @@ class _Toolset(AbstractToolset[Any]):
             running = self._bridge.answer(ctx, paused["approval"], arguments, approve=True)
         else:
             running = self._bridge.call(ctx, name, arguments)
-        result, returned = await returns.with_original(running, Returned)
+        result, returned = await returns.with_original(running, Returned, _redacted)
         if result.status == "pending":
             if response:
                 every = _paused(response) | {ctx.tool_call_id: {"name": name, "approval": result.approval}}

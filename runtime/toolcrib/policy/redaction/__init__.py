@@ -1,0 +1,1 @@
+"""What Redact rules find and mask. `redactor.Redactor` is the way in."""
