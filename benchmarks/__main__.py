@@ -7,7 +7,18 @@ import sys
 from benchmarks import report
 from benchmarks.rig import Rig
 
-NAMES = ["calls", "frameworks", "sandbox", "gateway", "approval", "recovery", "propagation", "commands", "scale"]
+NAMES = [
+    "calls",
+    "redaction",
+    "frameworks",
+    "sandbox",
+    "gateway",
+    "approval",
+    "recovery",
+    "propagation",
+    "commands",
+    "scale",
+]
 
 
 async def main(names):

@@ -125,11 +125,12 @@ async def rates(*loads, connections=32):
     return [sum(n for n, _ in turns) / sum(cpu for _, cpu in turns) for turns in zip(*rounds[1:], strict=True)]
 
 
-async def fastmcp_python():
+async def own_python(name, requirements):
+    """The interpreter of a peer's own environment."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "toolcrib")
-    folder, uv = cache / f"fastmcp-{jsontext.digest(FASTMCP, 8)}", Path(sys.executable).with_name("uv")
+    folder, uv = cache / f"{name}-{jsontext.digest(requirements, 8)}", Path(sys.executable).with_name("uv")
     await run(uv, "venv", "--allow-existing", "--python", sys.executable, folder)
-    await run(uv, "pip", "install", "--python", folder, *FASTMCP)
+    await run(uv, "pip", "install", "--python", folder, *requirements)
     return folder / "bin/python"
 
 
@@ -188,7 +189,7 @@ async def check_records(gateway):
 
 
 async def measure(rig):
-    python = await fastmcp_python()
+    python = await own_python("fastmcp", FASTMCP)
     async with rig.space() as space, Servers(space) as servers:
         await space.bind("toolcrib-agent", GATEWAY)
         token = await account(space)

@@ -48,7 +48,7 @@ def _access(verdict: Verdict) -> Json:
         return {"access": verdict.denial.status, "rule": verdict.denial.rule}
     if verdict.requirement:
         return {"access": "needs approval", "rule": verdict.requirement.rule}
-    deciding = [rule.id for rule in verdict.open if rule.enforced and rule.action != "RateLimit"]
+    deciding = [rule.id for rule in verdict.open if rule.enforced and rule.action not in ("RateLimit", "Redact")]
     return {"access": "depends on the call" if deciding else "allowed", "rule": ", ".join(deciding) or None}
 
 

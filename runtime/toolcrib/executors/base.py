@@ -11,6 +11,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import scrub
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import DID_NOT_RUN, Halt, invalid
+from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.state.format import Revision
 
 
@@ -42,6 +43,8 @@ class Job(Struct, eq=False):
     """The values of its sensitive arguments."""
     is_outdated: Callable[[], bool] = bool
     on_progress: Callable[[Progress], None] | None = None
+    redactor: Redactor | None = None
+    """Set if a Redact rule is enforced on the call."""
 
     secrets: list[str] = []  # Each Struct gets a list of its own.
     """The Secret values that the executor has used."""
@@ -54,6 +57,10 @@ class Job(Struct, eq=False):
     def hidden(self) -> list[str]:
         """What to mask in whatever is said about the call."""
         return [*self.sensitive, *self.secrets]
+
+    def scrub(self, text: str, *, failure: bool = False) -> str:
+        """Masks whatever is said about the call: a log line, a progress message or, with `failure`, an error."""
+        return self.redactor.scrub(text, self.hidden, failure=failure) if self.redactor else scrub(text, self.hidden)
 
     def proceed(self) -> None:
         """Every executor calls this at the last moment before it acts.
@@ -68,7 +75,7 @@ class Job(Struct, eq=False):
     def report(self, progress: Progress) -> None:
         """Tells the caller how far the tool has got, if the caller listens."""
         if self.on_progress:
-            self.on_progress(progress._replace(message=scrub(progress.message, self.hidden)))
+            self.on_progress(progress._replace(message=self.scrub(progress.message)))
 
 
 class Probe(NamedTuple):

@@ -13,7 +13,7 @@ from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
-from toolcrib.core.masking import printable, scrub
+from toolcrib.core.masking import printable
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown
 from toolcrib.executors.base import Executor, Job, Probe, not_taken
@@ -128,7 +128,7 @@ async def _refuse_fetch(request: Any) -> Json:
 def _log(job: Job, line: Any) -> None:
     level, text = line
     if log.isEnabledFor(level := min(int(level), logging.ERROR)):
-        log.log(level, "%s: %s", job.name, printable(jsontext.clip(scrub(str(text), job.hidden), 2000)))
+        log.log(level, "%s: %s", job.name, printable(jsontext.clip(job.scrub(str(text)), 2000)))
 
 
 def _failure(job: Job, worker: Worker, report: Any) -> Halt:
@@ -141,10 +141,10 @@ def _failure(job: Job, worker: Worker, report: Any) -> Halt:
 def _explain(job: Job, worker: Worker, report: Any, *, quiet: bool = False) -> str:
     """Logs the traceback for the tool's author, and gives one line for the model."""
     report = report if isinstance(report, dict) else {}
-    cause = scrub(str(report.get("cause")), job.hidden)
+    cause = job.scrub(str(report.get("cause")), failure=True)
     if report.get("memory"):
         cause = f"it needs more than its memory limit of {worker.memory // 2**20} MiB"
     if not quiet:
-        trace = "\n".join(map(printable, scrub(str(report.get("trace")), job.hidden).split("\n")))
+        trace = "\n".join(map(printable, job.scrub(str(report.get("trace"))).split("\n")))
         log.warning("%s (revision %s) failed:\n%s%s", job.name, job.revision.hash, trace, printable(cause[:2000]))
     return jsontext.clip(cause, 1000) + (f" (line {report['line']})" if type(report.get("line")) is int else "")

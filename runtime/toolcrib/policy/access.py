@@ -55,6 +55,8 @@ class Verdict:
     limits: Sequence[BoundRule] = ()
     dry_run: Sequence[BoundRule] = ()
     """What policies in DryRun would have done, rate limits apart."""
+    redactions: Sequence[BoundRule] = ()
+    """The Redact rules that apply, those in DryRun too."""
 
 
 def applies(rule: BoundRule, outcome: Outcome) -> bool:
@@ -143,7 +145,8 @@ class Access:
         denial = _denial(enforced, outcomes) or self._lack(caller, [*enforced, *waiting], outcomes)
         limits = [rule for rule in fired if rule.action == "RateLimit"]
         dry_run = [rule for rule in fired if not rule.enforced and rule.action != "RateLimit"]
-        return Verdict(denial, None if denial else _requirement(asks), outcomes, waiting, limits, dry_run)
+        redactions = [rule for rule in fired if rule.action == "Redact"]
+        return Verdict(denial, None if denial else _requirement(asks), outcomes, waiting, limits, dry_run, redactions)
 
     def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Denial | None:
         missing: set[str] = set()

@@ -7,6 +7,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.expression import Expression
+from toolcrib.policy.redaction.patterns import pattern_problem
 from toolcrib.resources.policy import Rule, ToolPolicySpec
 from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.tool import Restrictions
@@ -18,6 +19,9 @@ class BoundRule:
 
     def __init__(self, policy: str, index: int, rule: Rule, *, enforced: bool) -> None:
         self.id = f"{policy}/rules[{index}]"
+        self.bad_pattern = pattern_problem(rule.redact, "spec", "rules", index, "redact") if rule.redact else None
+        if self.bad_pattern:  # The result could not be shown, so the tool must not run.
+            rule = rule.model_copy(update={"action": "Deny", "message": "Its Redact rule has a broken pattern."})
         self.policy = policy
         self.spec = rule
         self.action = rule.action
@@ -42,7 +46,7 @@ class Policy:
         """The Tools from which a deleted stop has been lifted already."""
         self.provisional: bool = self.is_stop or record.get("provisional", False)
         """Whether it only restricts, as a policy does while it comes or goes: no Grant, no `requiredPolicies`."""
-        self.restricts = True
+        self.restricts, self.redacts = True, False
         self.problem: SpecError | None = None
         self.spec: ToolPolicySpec | None = None
         self.rules: list[BoundRule] = []
@@ -54,10 +58,12 @@ class Policy:
             return
         self.tools = self.spec.tools
         self.restricts = any(rule.action != "Grant" for rule in self.spec.rules)
+        self.redacts = self.spec.mode == "Enforce" and any(rule.redact for rule in self.spec.rules)
         for index, rule in enumerate(self.spec.rules):
             self.rules.append(bound := BoundRule(self.name, index, rule, enforced=self.spec.mode == "Enforce"))
             if bound.when and bound.when.problem and not self.problem:
                 self.problem = SpecError(("spec", "rules", index, "when"), bound.when.problem)
+            self.problem = self.problem or bound.bad_pattern
 
     def selects(self, restrictions: Restrictions, resource: str, aliases: Iterable[str] = ()) -> bool:
         """A restriction matches under any name of the tool's. A stop for one Tool reaches no other by an alias."""

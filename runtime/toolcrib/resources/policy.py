@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from toolcrib.core.caller import Caller, in_share
 from toolcrib.resources.base import Duration, Model, PublishedStatus, Url, Words, with_rules
 from toolcrib.resources.callers import CallerSelector
+from toolcrib.resources.redact import Redact
 from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.tool import ApprovalSettings
 
@@ -45,6 +46,7 @@ class Opa(Model):
 _APPROVAL = "approval goes with RequireApproval"
 _RATE_LIMIT = "RateLimit needs rateLimit, and no other action takes it"
 _PERMISSIONS = "Grant needs permissions, and no other action takes them"
+_REDACT = "Redact needs redact, and no other action takes it"
 _CONDITION = "give when or opa, not both"
 
 
@@ -55,10 +57,11 @@ class Rule(Model):
         ("!has(self.approval) || self.action == 'RequireApproval'", _APPROVAL),
         ("has(self.rateLimit) == (self.action == 'RateLimit')", _RATE_LIMIT),
         ("has(self.permissions) == (self.action == 'Grant')", _PERMISSIONS),
+        ("has(self.redact) == (self.action == 'Redact')", _REDACT),
         ("!has(self.when) || !has(self.opa)", _CONDITION),
     )
 
-    action: Literal["Deny", "RequireApproval", "RateLimit", "Grant"]
+    action: Literal["Deny", "RequireApproval", "RateLimit", "Grant", "Redact"]
     """What the rule does."""
     when: str | None = Field(default=None, min_length=1, max_length=8192)
     """CEL over `args`, `caller`, `tool` and `now`. Omitted: always."""
@@ -72,6 +75,8 @@ class Rule(Model):
     """For RateLimit: how many calls, counted over all the tools that the policy selects."""
     permissions: Words | None = None
     """For Grant: what the caller gains, toward the selected tools' `requiredPermissions`."""
+    redact: Redact | None = None
+    """For Redact: what to mask in the result, in errors and in the audit trail."""
 
     @model_validator(mode="after")
     def _fits_action(self) -> Self:
@@ -79,6 +84,7 @@ class Rule(Model):
             _APPROVAL: self.approval and self.action != "RequireApproval",
             _RATE_LIMIT: bool(self.rate_limit) != (self.action == "RateLimit"),
             _PERMISSIONS: bool(self.permissions) != (self.action == "Grant"),
+            _REDACT: bool(self.redact) != (self.action == "Redact"),
             _CONDITION: self.when and self.opa,
         }.items():
             if broken:

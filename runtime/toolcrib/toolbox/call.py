@@ -1,6 +1,6 @@
 """One call on its way along the path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +24,8 @@ class Call(Struct, eq=False):
     approval: ApprovalFlow | None = None
     job: Job | None = None
     """Set once the call has been handed to an executor."""
+    would_redact: Container[str] = ()
+    """The ids of the Redact rules in DryRun that found something to mask."""
 
     def is_outdated(self) -> bool:
         now = self.catalogue.snapshot

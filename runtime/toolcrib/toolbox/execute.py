@@ -44,7 +44,7 @@ async def execute(job: Job, prepared: PreparedRevision, executor: Executor, dead
             cause = f"The tool {what} within {prepared.limits.timeout}."
             advice = " It may still have had an effect. Retry only if that is safe."
             return _ending(job, Halt("timeout", Reason.TIMEOUT, cause, advice=advice))
-        trace = jsontext.clip(scrub("".join(traceback.format_exception(error)), job.hidden), 20_000)
+        trace = jsontext.clip(job.scrub("".join(traceback.format_exception(error)), failure=True), 20_000)
         log.warning("%s failed:\n  %s", job.name, "\n  ".join(map(printable, trace.split("\n"))))
         cause = "".join(traceback.format_exception_only(error)).strip()
         return _ending(job, failed(Reason.EXCEPTION, f"The tool failed: {cause}"))

@@ -26,6 +26,7 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, unavailable
 from toolcrib.executors.base import Job, Outdated
 from toolcrib.policy.decision import decide
+from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.toolbox.execute import execute, redacted
@@ -33,6 +34,7 @@ from toolcrib.toolbox.judge import Judge
 from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
 from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 from toolcrib.toolbox.limits.rates import RateLimiter
+from toolcrib.toolbox.redact import apply_redactions
 from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
@@ -146,6 +148,7 @@ class CallPath:
         result = await approval.record(run, call.has_started)
         if approval.edited and call.decision.shown:
             note = f"An approver changed the arguments to {call.decision.shown.decode()}."
+            note = call.job.redactor.text(note) if call.job and call.job.redactor else note
             result.text = f"{note}\n{result.text}"
             result.content = result.content and [{"type": "text", "text": note}, *result.content]
         return result
@@ -169,12 +172,16 @@ class CallPath:
                 request.name, prepared.revision, request.caller, arguments, prepared.max_output, hidden
             )
             job.is_outdated, job.on_progress = call.is_outdated, call.on_progress
+            if decision.verdict.redactions:
+                job.redactor = Redactor.enforcing(decision.verdict.redactions, arguments)
             executor = call.catalogue.executors[prepared.implementation]
             try:
                 result = await execute(job, prepared, executor, self._deadlines)
             except Outdated as halt:
                 call.job, outdated = None, halt.copy()
             else:
+                if decision.verdict.redactions:
+                    return await apply_redactions(result, call)
                 return redacted(result, job) if hidden or job.secrets else result
 
     async def conclude(self, call: Call, work: Awaitable[Result], span: Span | None = None) -> Result:

@@ -8,6 +8,7 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.access import Access
 from toolcrib.policy.snapshot import PreparedRevision, Tool
+from toolcrib.schemas.masked import allowing_masks
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.lists.audiences import Audiences
 from toolcrib.toolbox.lists.frozen import frozen
@@ -39,6 +40,8 @@ class _CatalogueView:
             access: frozenset(name for each in tool.all_restrictions for name in each.required_permissions)
             for access, tool in alike.items()
         }
+        redacting = {access for access in alike if any(policy.redacts for policy in access.policies)}
+        self.redacted = {prepared for prepared, access, _ in self._rows if access in redacting} if redacting else set()
         self.needed = frozenset[str]().union(*self._needs.values())
         self.lists: dict[object, list[Json]] = {}
         self.bound = min(1024, 1 + _ENTRIES_KEPT // (1 + len(tools)))
@@ -97,7 +100,7 @@ class Lists:
                 offered = [prepared for prepared in offered if prepared.revision.restrictions.group == group]
             if query is not None:
                 offered = self._index.ranked(query, view.prepared_revisions, set(offered))
-            entries = keep(view.lists, key, _entries(offered[:limit], format, strict), view.bound)
+            entries = keep(view.lists, key, _entries(offered[:limit], format, strict, view.redacted), view.bound)
         return list(map(dict.copy, entries))
 
 
@@ -112,7 +115,9 @@ def _check(format: Format, strict: bool, limit: int | None, **texts: str | None)
             raise ToolcribError(f"{name} must be a string, not {type(text).__name__}")
 
 
-def _entries(offered: list[PreparedRevision], format: Format, strict: bool) -> list[Json]:
+def _entries(
+    offered: list[PreparedRevision], format: Format, strict: bool, redacted: set[PreparedRevision]
+) -> list[Json]:
     if len(offered) > MAX_TOOLS.get(format, len(offered)):
         raise ToolcribError(
             f"{len(offered)} tools are too many for the {format} format, which takes {MAX_TOOLS[format]}. "
@@ -123,4 +128,15 @@ def _entries(offered: list[PreparedRevision], format: Format, strict: bool) -> l
         if key not in prepared.exports:
             revision = prepared.revision
             prepared.exports[key] = dict(frozen(entry(revision.restrictions.name, revision.definition, format, strict)))
+    if format == "mcp" and redacted:
+        return [_as_redacted(each) if each in redacted else each.exports[key] for each in offered]
     return [prepared.exports[key] for prepared in offered]
+
+
+def _as_redacted(prepared: PreparedRevision) -> Json:
+    """An MCP client refuses a result that does not fit the `outputSchema` that it was given."""
+    if "mcp, redacted" not in prepared.exports:
+        listed = prepared.exports["mcp"]
+        looser = {"outputSchema": allowing_masks(listed["outputSchema"])} if "outputSchema" in listed else {}
+        prepared.exports["mcp, redacted"] = listed | dict(frozen(looser))
+    return prepared.exports["mcp, redacted"]

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 DROPPED = Counter("toolcrib_audit_dropped", "Audit records that a sink never got.", ["sink"])
 TRIMMED = Counter("toolcrib_audit_trimmed", "Audit records that were removed from Redis early, for lack of room.")
+REDACTED = Counter("toolcrib_redacted_results", "Results in which a Redact rule masked something.", ["tool"])
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0)
 _READINGS = {
     "tools": "Tools that are loaded.",

@@ -18,6 +18,7 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result, Status
 from toolcrib.policy.decision import Decision
 from toolcrib.toolbox.call import Call
+from toolcrib.toolbox.redact import for_audit
 
 MAX_ARGUMENTS = 8192
 MAX_RESULT = 1024
@@ -41,6 +42,7 @@ class AuditRecord(Struct, rename="camel", gc=False):
     approvers: Sequence[str] | UnsetType = UNSET
     edited: bool | UnsetType = UNSET
     dry_run: list[Json] | UnsetType = UNSET
+    redacted: bool | UnsetType = UNSET
 
 
 def audit_record(call: Call, result: Result, rule: str | None, seconds: float, span: Span | None) -> AuditRecord:
@@ -49,6 +51,8 @@ def audit_record(call: Call, result: Result, rule: str | None, seconds: float, s
         text = MASK  # The tool may give a sensitive value back in a form that no search would find.
     elif job and job.secrets:
         text = scrub(text, job.secrets)
+    if decision.verdict.redactions or decision.refusal:
+        decision, text = for_audit(call, result, text)
     began = datetime.fromtimestamp(time.time() - seconds, UTC)
     record = AuditRecord(
         began if began.microsecond else began.replace(microsecond=1),  # A whole second is written with no fraction.
@@ -69,6 +73,11 @@ def audit_record(call: Call, result: Result, rule: str | None, seconds: float, s
     if decision.verdict.dry_run or call.charges.dry_run:
         would = (*decision.verdict.dry_run, *call.charges.dry_run)
         record.dry_run = [{"rule": each.id, "action": each.action} for each in would]
+        for entry in record.dry_run:
+            if entry["action"] == "Redact":
+                entry["redacted"] = entry["rule"] in call.would_redact
+    if job and job.redactor:
+        record.redacted = job.redactor.found
     return record
 
 
