@@ -10,6 +10,7 @@ from benchmarks.rig import Rig
 NAMES = [
     "calls",
     "facts",
+    "redaction",
     "frameworks",
     "sandbox",
     "gateway",

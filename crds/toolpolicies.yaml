@@ -217,6 +217,7 @@ spec:
                       - Grant
                       - Budget
                       - Remember
+                      - Redact
                       type: string
                     when:
                       maxLength: 8192
@@ -382,6 +383,48 @@ spec:
                       - name
                       type: object
                       description: 'For Remember: what to add to which list.'
+                    redact:
+                      properties:
+                        fields:
+                          items:
+                            maxLength: 128
+                            pattern: ^[-_ ]*[^-_ .*/\[\]][^.*/\[\]]*$
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                          description: The names of fields whose values are masked, at any depth. Case and separators
+                            do not matter.
+                        detect:
+                          items:
+                            enum:
+                            - card
+                            - iban
+                            - email
+                            - credential
+                            type: string
+                          maxItems: 4
+                          minItems: 1
+                          type: array
+                          description: 'The kinds of data to find and mask: card, iban, email or credential.'
+                        patterns:
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 20
+                          minItems: 1
+                          type: array
+                          description: Regular expressions, in RE2's syntax. Each match is masked.
+                        keepFiles:
+                          description: 'Lets images and other binary files through, though they cannot be searched.
+                            By default they are withheld. Default: `false`.'
+                          type: boolean
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give at least one of fields, detect and patterns
+                        rule: has(self.fields) || has(self.detect) || has(self.patterns)
+                      description: 'For Redact: what to mask in the result, in errors and in the audit trail.'
                   required:
                   - action
                   type: object
@@ -396,6 +439,8 @@ spec:
                     rule: has(self.budget) == (self.action == 'Budget')
                   - message: Remember needs remember, and no other action takes it
                     rule: has(self.remember) == (self.action == 'Remember')
+                  - message: Redact needs redact, and no other action takes it
+                    rule: has(self.redact) == (self.action == 'Redact')
                   - message: give when or opa, not both
                     rule: '!has(self.when) || !has(self.opa)'
                 maxItems: 100

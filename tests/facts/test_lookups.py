@@ -5,7 +5,7 @@ import logging
 import pytest
 from aiohttp import web
 
-from tests.facts.shop import ANN, Gate, deny, ending, only, own
+from tests.facts.shop import ANN, Gate, deny, ending, only, own, remember
 from tests.harness import answers, names, policy, publish, tool, until
 from toolcrib.policy import evaluation
 from toolcrib.resources.kinds import APPROVAL
@@ -264,3 +264,17 @@ async def test_approvers_are_shown_variables_but_none_made_from_a_sensitive_argu
     assert shown.pop("order") == {"status": "delivered", "next": "ax"} and len(shown.pop("long")) == 4096
     assert shown.pop("broken").startswith("(not known") and shown == {"pin": "***", "through": "***"}
     assert not (await box.check("refund", {"order": "b"})).facts_shown and box.asked == ["a"]
+
+
+async def test_rules_read_values_before_redaction_and_approvers_see_them_after(offline):
+    masking = policy(
+        "masking",
+        {"action": "Redact", "redact": {"fields": ["next"]}},
+        remember("n", value="result.next"),
+        tools=only("orders"),
+    )
+    asking = {"action": "RequireApproval", "when": "variables.order.next in memory.n"}
+    box = serve(await offline(tool("refund"), ORDERS, masking, refunds(asking)), a="delivered")
+    assert (await box.call("orders", {"id": "a"}, ANN)).value == {"status": "delivered", "next": "***"}
+    decision = await box.check("refund", {"order": "a"}, ANN)
+    assert json.loads(decision.facts_shown["order"]) == {"status": "delivered", "next": "***"}

@@ -74,7 +74,9 @@ def _access(verdict: Verdict) -> Json:
         return {"access": verdict.denial.status, "rule": verdict.denial.rule}
     if verdict.requirement:
         return {"access": "needs approval", "rule": verdict.requirement.rule}
-    deciding = [rule.id for rule in verdict.open if rule.enforced and rule.action not in ("RateLimit", "Remember")]
+    deciding = [
+        rule.id for rule in verdict.open if rule.enforced and rule.action not in ("RateLimit", "Remember", "Redact")
+    ]
     return {"access": "depends on the call" if deciding else "allowed", "rule": ", ".join(deciding) or None}
 
 

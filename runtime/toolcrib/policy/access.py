@@ -1,6 +1,6 @@
 """What the policies make of one caller's use of one tool. The order of policies and rules never matters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -57,6 +57,8 @@ class Verdict:
     """What policies in DryRun would have done, apart from rate limits and budgets."""
     stateful: Sequence[BoundRule] = ()
     """The Budget and Remember rules that apply."""
+    redactions: Sequence[BoundRule] = ()
+    """The Redact rules that apply, those in DryRun too."""
 
 
 def applies(rule: BoundRule, outcome: Outcome) -> bool:
@@ -78,6 +80,11 @@ def sentence(rule: BoundRule, outcome: Outcome = True) -> str:
     message = (rule.spec.message or "").strip()
     said = f'policy "{rule.policy}"' + (f": {message.removesuffix('.')}." if message else ".")
     return said if outcome is True else f"{said} Its rule could not be evaluated ({outcome}), so it fails closed."
+
+
+def redactions_for(policies: Iterable[Policy], caller: Caller) -> list[BoundRule]:
+    """Every enforced Redact rule that covers the caller, for use where their conditions have not been tested."""
+    return [rule for policy in policies if policy.redacts for rule in policy.rules_for(caller) if rule.spec.redact]
 
 
 class Access:
@@ -133,7 +140,8 @@ class Access:
     def for_lookup(self, caller: Caller) -> Verdict:
         """A lookup is a rule's own reading, so no rule judges it. Only what switches the tool off stops it."""
         stops = [rule for policy in self.policies if policy.is_stop for rule in policy.rules_for(caller)]
-        return Verdict(self.denial or _denial(stops, dict.fromkeys(stops, True)))
+        denial = self.denial or _denial(stops, dict.fromkeys(stops, True))
+        return Verdict(denial, redactions=redactions_for(self.policies, caller))
 
     def complete(self, partial: Verdict, caller: Caller, held: dict[BoundRule, Outcome]) -> Verdict:
         """The verdict on one call, given those of the open rules that hold for it."""
@@ -151,7 +159,9 @@ class Access:
         limits = [rule for rule in fired if rule.action == "RateLimit"]
         dry_run = [rule for rule in fired if not rule.enforced and not rule.counter]
         stateful = [rule for rule in fired if rule.value]
-        return Verdict(denial, None if denial else _requirement(asks), outcomes, waiting, limits, dry_run, stateful)
+        redactions = [rule for rule in fired if rule.action == "Redact"]
+        requirement = None if denial else _requirement(asks)
+        return Verdict(denial, requirement, outcomes, waiting, limits, dry_run, stateful, redactions)
 
     def _lack(self, caller: Caller, rules: list[BoundRule], outcomes: dict[BoundRule, Outcome]) -> Denial | None:
         missing: set[str] = set()

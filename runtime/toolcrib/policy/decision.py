@@ -172,7 +172,7 @@ def reconsider(decision: Decision, facts: Facts) -> Decision:
     verdict = access.complete(partial, request.caller, findings.holding(partial.open, facts.opa))
     denial = verdict.denial
     charges = list(findings.charges(verdict.stateful, verdict.outcomes)) if verdict.stateful and not denial else ()
-    shown = findings.shown(access.policies) if verdict.requirement else {}
+    shown = findings.shown(decision.snapshot) if verdict.requirement else {}
     refusal = denial and denial.halt(request.name)
     # Nothing that is still unknown can lift a Deny that holds, so a call which has met one asks nobody anything.
     if not (denial and denial.reason is Reason.POLICY):

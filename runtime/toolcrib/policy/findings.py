@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
@@ -11,11 +13,12 @@ from toolcrib.core.masking import MASK
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied
 from toolcrib.policy import amounts
-from toolcrib.policy.access import applies, sentence
-from toolcrib.policy.evaluation import Answers, Evaluation, Fault, as_json, worded
+from toolcrib.policy.access import applies, redactions_for, sentence
+from toolcrib.policy.evaluation import Answers, Evaluation, Fault, Lookup, as_json, worded
 from toolcrib.policy.expression import NOT_BOOLEAN, Expression, Outcome
 from toolcrib.policy.policy import BoundRule, Policy
-from toolcrib.policy.snapshot import Tool
+from toolcrib.policy.redaction.redactor import Redactor
+from toolcrib.policy.snapshot import Snapshot, Tool
 from toolcrib.policy.subjects import subject, unidentified
 
 MAX_SHOWN, MAX_SHOWN_CHARACTERS = 32, 4096
@@ -128,17 +131,18 @@ class Findings:
             self._fail(rule, f"the value is over the limit of {MAX_VALUE_BYTES // 1024} KiB")
         return marks
 
-    def shown(self, policies: Sequence[Policy]) -> dict[str, str]:
+    def shown(self, snapshot: Snapshot) -> dict[str, str]:
         """The variables that approvers see, as JSON. A name that two policies give different values gains theirs."""
         shown: dict[str, str] = {}
-        for policy in policies:
+        for policy in snapshot.policies.access(self._tool).policies:
             for name in policy.variables.shown if policy.enforced and policy.rules_for(self._caller) else ():
-                text = self._as_shown(policy, policy.variables.get(name))
+                text = self._as_shown(policy, policy.variables.get(name), snapshot)
                 if len(shown) < MAX_SHOWN and shown.setdefault(name, text) != text:
                     shown[f"{policy.name}/{name}"] = text
         return shown
 
-    def _as_shown(self, policy: Policy, variable: Expression) -> str:
+    def _as_shown(self, policy: Policy, variable: Expression, snapshot: Snapshot) -> str:
+        """It goes on to notices, so it is masked by the Redact rules on the tool and on each that was looked up."""
         if variable.may_read(self._sensitive):
             return jsontext.dump(MASK)
         value = self._value(policy, variable, self._tool.facts[0])
@@ -146,6 +150,11 @@ class Findings:
             text = jsontext.dump(f"(not known: {value.cause})" if type(value) is Fault else value)
         except ValueError:
             return jsontext.dump("(not known: it cannot be written as JSON)")
+        looked_up = (snapshot.tools.get(each.tool) for each in self._answers if isinstance(each, Lookup))
+        tools = {self._tool, *filter(None, looked_up)}
+        policies = [policy for tool in tools for policy in snapshot.policies.access(tool).policies]
+        if rules := redactions_for(policies, self._caller):
+            text = jsontext.dump(Redactor(rules).json(from_json(text)))
         return text if len(text) <= MAX_SHOWN_CHARACTERS else jsontext.dump(jsontext.clip(text, MAX_SHOWN_CHARACTERS))
 
 

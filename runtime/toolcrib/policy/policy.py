@@ -8,6 +8,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.expression import Expression
+from toolcrib.policy.redaction.patterns import pattern_problem
 from toolcrib.policy.variables import Variables
 from toolcrib.resources.policy import Rule, ToolPolicySpec
 from toolcrib.resources.selectors import ToolSelector
@@ -21,6 +22,9 @@ class BoundRule:
     def __init__(self, owner: "Policy", index: int, rule: Rule) -> None:
         self.id = f"{owner.name}/rules[{index}]"
         self.owner, self.policy, self.enforced = owner, owner.name, owner.enforced
+        self.bad_pattern = pattern_problem(rule.redact, "spec", "rules", index, "redact") if rule.redact else None
+        if self.bad_pattern:  # The result could not be shown, so the tool must not run.
+            rule = rule.model_copy(update={"action": "Deny", "message": "Its Redact rule has a broken pattern."})
         self.spec = rule
         self.action = rule.action
         compiled = functools.partial(Expression, variable=owner.variables.get, after_run=bool(rule.remember))
@@ -49,7 +53,7 @@ class Policy:
         """The Tools from which a deleted stop has been lifted already."""
         self.provisional: bool = self.is_stop or record.get("provisional", False)
         """Whether it only restricts, as a policy does while it comes or goes: no Grant, no `requiredPolicies`."""
-        self.restricts = True
+        self.restricts, self.redacts = True, False
         self.problem: SpecError | None = None
         self.spec: ToolPolicySpec | None = None
         self.rules: list[BoundRule] = []
@@ -67,6 +71,7 @@ class Policy:
         self.tools = self.spec.tools
         self.restricts = any(rule.action != "Grant" for rule in self.spec.rules)
         self.enforced = self.spec.mode == "Enforce"
+        self.redacts = self.enforced and any(rule.redact for rule in self.spec.rules)
         self.variables = Variables(self.spec.variables)
         for index, variable in enumerate(self.spec.variables):
             self.expressions["spec", "variables", index, "expression"] = self.variables.get(variable.name)
@@ -77,7 +82,7 @@ class Policy:
                 if expression:
                     self.expressions["spec", "rules", index, *path] = expression
         problems = (SpecError(path, each.problem) for path, each in self.expressions.items() if each.problem)
-        self.problem = next(problems, None)
+        self.problem = next(problems, None) or next((rule.bad_pattern for rule in self.rules if rule.bad_pattern), None)
 
     def selects(self, restrictions: Restrictions, resource: str, aliases: Iterable[str] = ()) -> bool:
         """A restriction matches under any name of the tool's. A stop for one Tool reaches no other by an alias."""

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from toolcrib.core.caller import Caller, in_share
 from toolcrib.resources.base import Duration, Model, PublishedStatus, Url, Words, with_rules
 from toolcrib.resources.callers import CallerSelector
+from toolcrib.resources.redact import Redact
 from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.tool import ApprovalSettings
 
@@ -87,6 +88,7 @@ _RATE_LIMIT = "RateLimit needs rateLimit, and no other action takes it"
 _PERMISSIONS = "Grant needs permissions, and no other action takes them"
 _BUDGET = "Budget needs budget, and no other action takes it"
 _REMEMBER = "Remember needs remember, and no other action takes it"
+_REDACT = "Redact needs redact, and no other action takes it"
 _CONDITION = "give when or opa, not both"
 
 
@@ -99,10 +101,11 @@ class Rule(Model):
         ("has(self.permissions) == (self.action == 'Grant')", _PERMISSIONS),
         ("has(self.budget) == (self.action == 'Budget')", _BUDGET),
         ("has(self.remember) == (self.action == 'Remember')", _REMEMBER),
+        ("has(self.redact) == (self.action == 'Redact')", _REDACT),
         ("!has(self.when) || !has(self.opa)", _CONDITION),
     )
 
-    action: Literal["Deny", "RequireApproval", "RateLimit", "Grant", "Budget", "Remember"]
+    action: Literal["Deny", "RequireApproval", "RateLimit", "Grant", "Budget", "Remember", "Redact"]
     """What the rule does."""
     when: Cel | None = None
     """CEL over `args`, `caller`, `tool`, `now`, `variables` and `memory`. Omitted: always."""
@@ -120,6 +123,8 @@ class Rule(Model):
     """For Budget: how much, added up over all the tools that the policy selects."""
     remember: Remember | None = None
     """For Remember: what to add to which list."""
+    redact: Redact | None = None
+    """For Redact: what to mask in the result, in errors and in the audit trail."""
 
     @model_validator(mode="after")
     def _fits_action(self) -> Self:
@@ -129,6 +134,7 @@ class Rule(Model):
             _PERMISSIONS: bool(self.permissions) != (self.action == "Grant"),
             _BUDGET: bool(self.budget) != (self.action == "Budget"),
             _REMEMBER: bool(self.remember) != (self.action == "Remember"),
+            _REDACT: bool(self.redact) != (self.action == "Redact"),
             _CONDITION: self.when and self.opa,
         }.items():
             if broken:

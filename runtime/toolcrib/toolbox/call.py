@@ -1,6 +1,6 @@
 """One call on its way along the path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -31,6 +31,8 @@ class Call(Struct, eq=False):
     stake: Stake | None = None
     lookup_for: str | None = None
     """For a lookup: the id of the inquiry that made it."""
+    would_redact: Container[str] = ()
+    """The ids of the Redact rules in DryRun that found something to mask."""
 
     def is_outdated(self) -> bool:
         if self.inquiry and not self.has_started() and self.inquiry.is_outdated():

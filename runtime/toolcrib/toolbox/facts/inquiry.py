@@ -151,8 +151,10 @@ class Inquiry:
 
     async def _value(self, decision: Decision, tool: str, arguments: str) -> Any:
         """Only the status and the reason of a failure are passed on. Its text could quote what the tool holds."""
-        # Any of a lookup's arguments may have been made from a sensitive one of the call's.
-        sensitive = frozenset(from_json(arguments) if decision.sensitive else ())
+        assert decision.tool
+        redacted = any(policy.redacts for policy in decision.snapshot.policies.access(decision.tool).policies)
+        # Any of a lookup's arguments may have been made from one of the call's that its record would mask.
+        sensitive = frozenset(from_json(arguments) if decision.sensitive or redacted else ())
         self.looked_up = True
         result = await self._look_up(Request(tool, arguments, decision.request.caller, sensitive, lookup=True), self)
         if result.status != "ok":
