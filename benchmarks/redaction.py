@@ -11,13 +11,13 @@ from stdnum import iban, luhn
 from benchmarks.gateway import own_python
 from benchmarks.rig import Row
 from tests.harness import ROOT
-from toolcrib.policy.policy import BoundRule
+from toolcrib.policy.policy import Policy
 from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.resources.policy import Rule
 
 PRESIDIO = ("presidio-analyzer==2.2.366",)
 RULE = Rule.read({"action": "Redact", "redact": {"detect": ["card", "iban", "email"]}})
-RULES = [BoundRule("masking", 0, RULE, enforced=True)]
+RULES = Policy({"name": "masking", "spec": {"rules": [RULE.wire()]}}).rules
 WORDS = "the customer asked about order 48213 which left on 2030-01-07 and was refunded in part for 19.90 EUR"
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stdnum import iban, luhn
 
 from tests.toolbox.test_masking import ENCODERS
-from toolcrib.policy.policy import BoundRule
+from toolcrib.policy.policy import Policy
 from toolcrib.policy.redaction.patterns import Unsearchable
 from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.resources.policy import Rule
@@ -20,10 +20,10 @@ EVERYTHING = {"fields": ["ssn"], "detect": ["card", "iban", "email", "credential
 
 def redactor(**redact):
     rule = Rule.read({"action": "Redact", "redact": redact or EVERYTHING})
-    return Redactor([BoundRule("p", 0, rule, enforced=True)])
+    return Redactor(Policy({"name": "p", "spec": {"rules": [rule.wire()]}}).rules)
 
 
-ALL = [BoundRule("p", 0, Rule.read({"action": "Redact", "redact": EVERYTHING}), enforced=True)]
+ALL = Policy({"name": "p", "spec": {"rules": [{"action": "Redact", "redact": EVERYTHING}]}}).rules
 
 
 @pytest.mark.parametrize(
