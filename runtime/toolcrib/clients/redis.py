@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import time
@@ -19,6 +20,7 @@ _AUDIT_PART = 0.75
 _AUDIT_BYTES = 128 * 2**20
 """The most that a stream holds where Redis has no `maxmemory`, or will not say."""
 _CONNECTIONS = 16
+_SECONDS = 1
 log = logging.getLogger("toolcrib")
 
 NOW = """
@@ -136,13 +138,16 @@ class RedisStore:
         from redis.asyncio.retry import Retry
         from redis.backoff import NoBackoff
 
+        connect = functools.partial(
+            Redis.from_url, url, socket_connect_timeout=_SECONDS, retry=Retry(NoBackoff(), 0), decode_responses=True
+        )
         try:
-            self._client: Any = Redis.from_url(
-                url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0), decode_responses=True
-            )
+            self._client: Any = connect(socket_timeout=_SECONDS)
+            # With a socket time-out, the library starts a task for each command, which doubles its cost.
+            self._untimed_client: Any = connect(socket_timeout=None)
         except ValueError:  # Its text could quote the password.
             raise ToolcribError(f"{REDIS_URL} must look like redis://[USER:PASSWORD@]HOST:PORT") from None
-        self._take, self._restore = self._client.register_script(_TAKE), self._client.register_script(_RESTORE)
+        self._restore = self._client.register_script(_RESTORE)
         self._audit, self._id = self._client.register_script(_AUDIT), uuid.uuid4().hex
         self._scripts: dict[str, Any] = {}
         self._connections = asyncio.Semaphore(_CONNECTIONS)
@@ -158,6 +163,7 @@ class RedisStore:
     async def aclose(self) -> None:
         await self._background.aclose()
         await self._client.aclose()
+        await self._untimed_client.aclose()
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[Any]:
@@ -174,10 +180,11 @@ class RedisStore:
                     log.warning("Redis refused a command: %s", error)
                 raise RedisUnavailable(f"cannot use Redis: {error}") from None
             except (RedisError, OSError) as error:
+                cause = str(error) or f"no answer within {_SECONDS} s"
                 if not self.away:
-                    log.warning("Redis is away, so each process counts for itself until it is back: %s", error)
+                    log.warning("Redis is away, so each process counts for itself until it is back: %s", cause)
                     self._background.start(self._await_return())
-                self.away = f"cannot use Redis: {error}"
+                self.away = f"cannot use Redis: {cause}"
                 raise RedisUnavailable(self.away) from None
 
     async def _await_return(self) -> None:
@@ -192,16 +199,15 @@ class RedisStore:
     async def evaluate(self, script: str, namespace: str, keys: Sequence[str], *arguments: str | int) -> Any:
         """Runs a Lua script on keys of the namespace."""
         if script not in self._scripts:
-            self._scripts[script] = self._client.register_script(script)
-        async with self._using():
+            self._scripts[script] = self._untimed_client.register_script(script)
+        async with self._using(), asyncio.timeout(_SECONDS):
             return await self._scripts[script]([_key(namespace, key) for key in keys], arguments)
 
     async def take(self, namespace: str, windows: Sequence[Window], id: str | None = None) -> list[float]:
         """Counts one call, unless a window is full. Gives the seconds until each has room."""
-        keys = [_key(namespace, kind, window.key) for window in windows for kind in ("rate", "rate-calls")]
+        keys = [f"{kind}:{window.key}" for window in windows for kind in ("rate", "rate-calls")]
         sizes = [number for window in windows for number in (window.calls, milliseconds(window.seconds))]
-        async with self._using():
-            return [wait / 1000 for wait in await self._take(keys, [id or uuid.uuid4().hex, *sizes])]
+        return [wait / 1000 for wait in await self.evaluate(_TAKE, namespace, keys, id or uuid.uuid4().hex, *sizes)]
 
     async def restore(self, namespace: str, calls: Sequence[Counted]) -> None:
         """Counts those of the calls that Redis does not have, whether or not their windows are full."""

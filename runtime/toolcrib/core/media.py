@@ -20,6 +20,7 @@ _SIGNATURES = {
     "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
     PDF: rb"%PDF-\d",
 }
+_SIGNATURE = re.compile(b"|".join(b"(%s)" % start for start in _SIGNATURES.values()), re.DOTALL)
 KNOWN = frozenset(_SIGNATURES)
 IMAGES = frozenset(kind for kind in KNOWN if kind.startswith("image/"))
 IMAGES_AND_PDF = IMAGES | {PDF}
@@ -60,7 +61,8 @@ class File(NamedTuple):
 
 def sniff(data: bytes) -> str | None:
     """The media type that the first bytes of a file show, if it is one of KNOWN."""
-    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    match = _SIGNATURE.match(data)
+    return list(_SIGNATURES)[match.lastindex - 1] if match and match.lastindex else None
 
 
 def file_fields(block: Json) -> tuple[object, object] | None:
