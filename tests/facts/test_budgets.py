@@ -122,3 +122,11 @@ async def test_a_budget_in_dry_run_only_records_what_it_would_refuse(either, cap
     await box.aclose()
     would = [json.loads(each.getMessage()).get("dryRun") for each in caplog.records if each.name == "toolcrib.audit"]
     assert would == [None, [{"rule": "p/rules[0]", "action": "Budget"}]] * 2
+
+
+async def test_an_amount_that_redis_took_after_the_call_gave_up_is_given_back(replica, redis):
+    box = await replica(tool("pay"), policy("p", budget(10)))
+    await pay(box, 1)
+    with redis.paused():
+        assert ending(await pay(box, 9)) == ("unavailable", "redis")
+    await answers(box, "pay", "ok", {"amount": 9}, ANN)

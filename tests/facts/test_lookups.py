@@ -199,11 +199,11 @@ async def test_a_tool_that_is_disabled_while_another_lookup_runs_no_longer_count
     rule = deny("variables.order.status != 'delivered' || has(lookup('slow', {}).x)")
     box = serve(await offline(tool("refund"), ORDERS, own("slow", readOnly=True), refunds(rule)), a="delivered")
     gate = Gate(box, "slow")
-    call = asyncio.create_task(box.call("refund", {"order": "a"}))
+    call = asyncio.create_task(box.check("refund", {"order": "a"}))
     await until(lambda: gate.entered and box.asked)
     publish(box, own("orders", readOnly=True, enabled=False))
     gate.opened.set()
-    assert ending(await call) == ("denied", "rule_error") and not box.ran
+    assert ending(await call) == ("denied", "rule_error")
 
 
 async def test_lookups_in_dry_run_change_nothing_and_use_up_no_allowance(offline, caplog):

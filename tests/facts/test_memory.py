@@ -180,3 +180,28 @@ async def test_a_toolbox_in_a_cluster_with_no_redis_does_not_guess(space):
     await space.put(*OFFICE)
     async with space.connect(redis_url="") as box:
         assert ending(await box.call("mail", {}, ANN)) == ("unavailable", "redis")
+
+
+async def test_a_call_that_waited_for_a_writer_looks_its_facts_up_again(offline):
+    mailing = policy("mailing", deny("lookup('state', {}).open ? size(memory.read) < 0 : true"), tools=only("mail"))
+    box = await offline(own("read"), tool("mail"), own("state", readOnly=True), READING, mailing)
+    gate, asked = Gate(box, "read"), []
+
+    async def state():
+        asked.append(True)
+        return {"open": not gate.opened.is_set()}
+
+    box.register(state)
+    calls = asyncio.gather(box.call("read", {}, ANN), box.call("mail", {}, ANN))
+    await until(lambda: gate.entered and asked)
+    gate.opened.set()
+    assert [result.status for result in await calls] == ["ok", "denied"]
+
+
+async def test_a_tool_cannot_change_the_arguments_that_are_remembered(offline):
+    box = await offline(
+        own("find"), tool("refund"), policy("f", remember("customer", value="args.ids[0]"), tools=only("find")), KNOWN
+    )
+    box.register(lambda ids: ids.reverse(), "find")
+    await box.call("find", {"ids": [1, 2]}, ANN)
+    assert [(await box.call("refund", {"id": id}, ANN)).status for id in (1, 2)] == ["ok", "denied"]
