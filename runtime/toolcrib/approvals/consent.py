@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from toolcrib.approvals.store import Store
-from toolcrib.approvals.tally import Ballot, ballots
+from toolcrib.approvals.tally import Ballot, Needed, ballots, can_prove, shortfall
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, masked
@@ -60,19 +60,33 @@ async def weigh(approval: Json, request: Request, withheld: Json, judge: Judge, 
             _final(original, "The arguments no longer fit the tool, so the call did not run."), as_made.approvers
         )
     needed = lacking = original.requirement
-    for ballot in (ballot for ballot in every if ballot.edited and _enough(ballot, needed)):
+    if refusal := _other_groups(approval, original, "Since approval was asked for, the call has come to need"):
+        return Consent(replace(original, refusal=refusal), as_made.approvers)
+    for ballot in (ballot for ballot in every if ballot.edited and _enough(approval, ballot, needed)):
         edit = await _judge_edit(ballot, original, withheld, judge)
-        if edit.refusal or _enough(ballot, lacking := edit.requirement):
+        if refusal := _other_groups(approval, edit, "An approver changed the arguments, and the edit needs"):
+            return Consent(replace(edit, refusal=refusal), ballot.approvers, True)
+        if edit.refusal or _enough(approval, ballot, lacking := edit.requirement):
             return Consent(_final(edit, "An approver edited the call, and it did not run."), ballot.approvers, True)
     if needed and needed.by == "Caller" and confirmed:
         return Consent(original, [f"caller:{request.caller.user or ''}"])
-    if _enough(as_made, needed):
+    if _enough(approval, as_made, needed):
         return Consent(original, as_made.approvers)
     return Consent(original, every[0].approvers, lacking=lacking)
 
 
-def _enough(ballot: Ballot, needed: ApprovalRequirement | None) -> bool:
-    return needed is None or len(ballot.approvers) >= needed.people
+def _enough(approval: Json, ballot: Ballot, needed: ApprovalRequirement | None) -> bool:
+    return needed is None or not shortfall(approval, ballot, Needed(needed.people, needed.quorums))
+
+
+def _other_groups(approval: Json, decision: Decision, lead: str) -> Halt | None:
+    """Ends a call that needs a group which its approval did not ask for, since nobody was checked for that group."""
+    needed = decision.requirement.quorums if decision.requirement and not decision.refusal else ()
+    if unasked := [quorum for quorum in needed if not can_prove(approval, quorum)]:
+        cause = f"{lead} other approvers ({' and '.join(map(str, unasked))})."
+        advice = " The call did not run. Call it afresh if it is still wanted."
+        return Halt("denied", Reason.APPROVAL_CANCELLED, cause, advice=advice)
+    return None
 
 
 async def _judge_edit(ballot: Ballot, original: Decision, withheld: Json, judge: Judge) -> Decision:

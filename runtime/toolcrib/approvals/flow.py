@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from toolcrib.approvals import consent
 from toolcrib.approvals.consent import Judge
 from toolcrib.approvals.service import ApprovalService, gone, warning
-from toolcrib.approvals.tally import RESTORED, current_status, unbound, with_phase
+from toolcrib.approvals.tally import RESTORED, current_status, requirement_of, unbound, with_phase
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
@@ -46,10 +46,10 @@ class ApprovalFlow:
     ) -> Self:
         """Finds the call's approval, or makes one. `charge` is awaited only for a new one."""
         request, tool, arguments = decision.request, decision.tool, decision.arguments
-        assert tool and decision.prepared and decision.requirement and arguments is not None
+        assert tool and decision.prepared and arguments is not None
         asked = {"tool": tool.state.resource, "name": request.name, "revision": decision.prepared.hash}
         asked |= await consent.as_stored(service.store, arguments, decision.sensitive)
-        name = await service.open(asked, tool.state.uid, request.caller, decision.requirement, charge)
+        name = await service.open(asked, decision, charge)
         flow = cls(service, judge, name, replace(request, sensitive=decision.sensitive))
         flow._withheld = {name: arguments[name] for name in decision.sensitive & arguments.keys()}
         return flow
@@ -83,8 +83,10 @@ class ApprovalFlow:
         decision = await self._weigh()
         if decision.refusal and decision.refusal.status == "denied":  # The model is told it is over, so it must be.
             await self._store.set_status(approval, with_phase(approval, "Cancelled", _void(decision.refusal)))
-        elif self.lacking and self.lacking.people != approval.get("status", {}).get("required", spec["count"]):
-            required = approval.get("status", {}) | {"required": self.lacking.people}
+        elif (needed := self.lacking) and (needed.people, needed.quorums) != requirement_of(approval):
+            required = approval.get("status", {}) | {"required": needed.people}
+            if "quorums" in spec:
+                required["quorums"] = [quorum.wire() for quorum in needed.quorums]
             await self._store.set_status(approval, current_status(approval | {"status": required}))
         return decision
 
@@ -124,6 +126,8 @@ class ApprovalFlow:
         spec, needed = self._approval["spec"], self.lacking
         assert needed
         count = f"approval ({len(self.approvers)} of {needed.people} so far)"
+        if needed.quorums:
+            count = f"approval ({' and '.join(map(str, needed.quorums))}; {len(self.approvers)} so far)"
         who = "the user's confirmation" if needed.by == "Caller" else count
         why = " ".join((warning(spec["earlierAttempt"]), *needed.why) if "earlierAttempt" in spec else needed.why)
         text = (

@@ -9,8 +9,13 @@ GUARD = "toolcrib-approvals"
 
 
 async def is_guarded(cluster: Cluster, spec: Json, labels: dict[str, str]) -> bool:
-    """Tries, as a dry run, to create such an approval ready-approved. The admission policy must refuse that."""
-    forged = spec | {"arguments": "{}", "decisions": {"probe": {"verdict": "Approve"}}}
+    """Tries, as a dry run, to create such an approval ready-approved. The admission policy must refuse that.
+
+    An older policy refuses that too, and checks nobody's groups. So for an approval that needs groups, the fault is one
+    that only a policy which knows of groups refuses.
+    """
+    fault = {"by": "Caller", "decisions": {}} if "quorums" in spec else {"decisions": {"probe": {"verdict": "Approve"}}}
+    forged = spec | {"arguments": "{}"} | fault
     probe = APPROVAL.new({"generateName": "probe-", "labels": labels}, spec=forged)
     try:
         await cluster.create(APPROVAL, probe, dryRun="All")

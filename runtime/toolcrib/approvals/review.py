@@ -5,7 +5,9 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Iterable
 
-from toolcrib.approvals.tally import ballots, current_status
+from toolcrib.approvals import people
+from toolcrib.approvals.people import Eligibility, Person
+from toolcrib.approvals.tally import ballots, current_status, leading, requirement_of, shortfall
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.informer import Informer
 from toolcrib.core import clock, jsontext
@@ -35,14 +37,14 @@ def _age(approval: Json) -> tuple[str, str]:
     return approval["metadata"]["creationTimestamp"], approval["spec"]["expiresAt"]
 
 
-async def find(cluster: Cluster, name: str, uid: str | None = None) -> Json:
+async def find(cluster: Cluster, name: str, uid: str | None = None, *, namespace: str | None = None) -> Json:
     """Names are used again, so whoever has seen an approval asks for it by `uid` too."""
     kind, _, bare = name.rpartition("/")
     if kind.lower().removesuffix(f".{GROUP}") not in ("", "tca", APPROVAL.name.lower(), APPROVAL.plural):
         raise ToolcribError(f'"{name}" is not a ToolCallApproval')
-    approval = await cluster.get(APPROVAL, bare)
+    approval = await cluster.get(APPROVAL, bare, namespace)
     if approval is None:
-        raise ToolcribError(f'there is no approval "{bare}" in the namespace {cluster.namespace}')
+        raise ToolcribError(f'there is no approval "{bare}" in the namespace {namespace or cluster.namespace}')
     if uid not in (None, approval["metadata"]["uid"]):
         raise ToolcribError(f"the call that you saw is gone, and {bare} now names another. Look at it again")
     return current(approval)
@@ -111,6 +113,7 @@ def summary(approval: Json) -> Json:
         "message": status.get("message", ""),
         "open": status["phase"] in OPEN,
         "approvals": f"{len(status.get('approvers', ()))}/{status.get('required', spec['count'])}",
+        "lacks": [quorum.wire() for quorum in leading(approval)[1]] if status["phase"] == "Pending" else [],
         "expiresAt": spec["expiresAt"],
         "preview": jsontext.clip(spec["arguments"], 120),
     }
@@ -118,16 +121,27 @@ def summary(approval: Json) -> Json:
 
 def details(approval: Json) -> Json:
     """The whole call. Arguments stay JSON text, since a browser would round their integers."""
-    spec, votes = approval["spec"], ballots(approval)
+    spec, votes, needed = approval["spec"], ballots(approval), requirement_of(approval)
     decisions = [
         {"user": user, "verdict": decision["verdict"], "reason": decision.get("reason", "")}
+        | {key: decision[key] for key in ("groups", "vouchedBy") if key in decision}
         for user, decision in sorted(spec.get("decisions", {}).items())
     ]
     return summary(approval) | {
         **{key: spec[key] for key in ("revision", "requester", "by", "why")},
         "sensitive": spec.get("sensitive", []),
         "arguments": indented(spec["arguments"]),
-        "edits": [{"arguments": indented(vote.arguments), "by": vote.approvers} for vote in votes if vote.edited],
+        "facts": spec.get("facts", {}),
+        "quorums": [quorum.wire() for quorum in needed.quorums],
+        "edits": [
+            {
+                "arguments": indented(vote.arguments),
+                "by": vote.approvers,
+                "lacks": [quorum.wire() for quorum in shortfall(approval, vote, needed)],
+            }
+            for vote in votes
+            if vote.edited
+        ],
         "decisions": decisions,
     }
 
@@ -158,7 +172,7 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
             return None
         if len(edit.encode()) > MAX_SPEC_BYTES:
             raise ToolcribError(f"the edit is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
-        schema, sensitive = await _schema_and_sensitive(cluster, spec)
+        schema, sensitive = await _schema_and_sensitive(cluster, spec, approval["metadata"]["namespace"])
         for name in sorted(sensitive & arguments.keys()):
             if name not in withheld or arguments[name] != MASK:
                 raise ToolcribError(f'"{name}" is sensitive, and cannot be edited')
@@ -168,11 +182,11 @@ async def checked_edit(cluster: Cluster, approval: Json, text: str) -> str | Non
     return edit
 
 
-async def _schema_and_sensitive(cluster: Cluster, spec: Json) -> tuple[Json, set[str]]:
-    tool = await cluster.get(TOOL, spec["tool"])
+async def _schema_and_sensitive(cluster: Cluster, spec: Json, namespace: str) -> tuple[Json, set[str]]:
+    tool = await cluster.get(TOOL, spec["tool"], namespace)
     served = (tool["status"].get("revision"), tool["status"].get("canary", {}).get("revision")) if tool else ()
     name = history.revision_name(tool, spec["revision"]) if tool and spec["revision"] in served else ""
-    revision = history.revision_of(kept) if (kept := await cluster.get(REVISION, name)) else None
+    revision = history.revision_of(kept) if (kept := await cluster.get(REVISION, name, namespace)) else None
     if not revision or not isinstance(schema := revision.definition.parameters, dict):
         raise ToolcribError(
             f"an edit cannot be checked, because the Tool {spec['tool']} no longer serves revision "
@@ -199,20 +213,45 @@ def _validate(schema: Json, arguments: Json, original: Json, withheld: Json) -> 
             raise ToolcribError("Invalid arguments: " + "\n".join(lines)) from None
 
 
+async def eligibility(cluster: Cluster, approval: Json, person: Person | None = None) -> Eligibility:
+    """Whether a person who has signed in, or else this client's own user, may decide on the call, and if not, why."""
+    right = await people.has_right(cluster, person, approval["metadata"]["namespace"], approval["spec"]["tool"])
+    return people.eligibility(approval, person.signed_in() if person else await people.whoami(cluster), has_right=right)
+
+
 async def decide(
-    cluster: Cluster, name: str, uid: str | None, verdict: str, reason: str = "", edit: str | None = None
+    cluster: Cluster,
+    name: str,
+    uid: str | None,
+    verdict: str,
+    reason: str = "",
+    edit: str | None = None,
+    *,
+    person: Person | None = None,
+    namespace: str | None = None,
 ) -> Json:
-    """Adds this user's decision to the approval with that uid, and returns the approval."""
-    approval, user = await find(cluster, name, uid), await cluster.username()
-    metadata = approval["metadata"]
-    check_open(approval)
-    if user in approval["spec"].get("decisions", {}):
-        raise ToolcribError(f"{user} has already decided on this call, and decisions are final")
-    edit = None if edit is None else await checked_edit(cluster, approval, edit)
+    """Adds a decision to the approval with that uid, and returns the approval.
+
+    It is this client's own, or with `person`, one that this client vouches for once it has checked their RBAC.
+    """
+    approval, me = await find(cluster, name, uid, namespace=namespace), await people.whoami(cluster)
+    metadata, who = approval["metadata"], person.signed_in() if person else me
+    # The API server checks a client's own right, and its refusal says how to get it.
+    right = not person or await people.has_right(cluster, person, metadata["namespace"], approval["spec"]["tool"])
+    may = people.eligibility(approval, who, has_right=right)
+    if not (may.deny if verdict == "Deny" else may.approve):
+        raise ClusterError(403, may.message) if may.deny or not right else ToolcribError(may.message)
+    fields = {
+        "verdict": verdict,
+        "reason": reason or None,
+        "arguments": None if edit is None else await checked_edit(cluster, approval, edit),
+        "groups": people.groups_that_count(approval, who) if "quorums" in approval["spec"] else None,
+        "vouchedBy": me.name if person else None,
+    }
     try:
-        decision = ApproverDecision.read({"verdict": verdict, "reason": reason or None, "arguments": edit}).wire()
-        change = {"metadata": {"uid": metadata["uid"]}, "spec": {"decisions": {user: decision}}}
-        return current(await cluster.patch(APPROVAL, metadata["name"], change))
+        decisions = {who.name: ApproverDecision.read(fields).wire()}
+        change = {"metadata": {"uid": metadata["uid"]}, "spec": {"decisions": decisions}}
+        return current(await cluster.patch(APPROVAL, metadata["name"], change, metadata["namespace"]))
     except SpecError as error:
         raise ToolcribError(f"cannot record the decision: {error}") from None
     except ClusterError as error:

@@ -6,7 +6,7 @@ import itertools
 import logging
 import secrets
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from toolcrib.approvals import quota
@@ -22,8 +22,9 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied
 from toolcrib.policy.access import ApprovalRequirement
+from toolcrib.policy.decision import Decision
 from toolcrib.policy.snapshot import Snapshot
-from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
+from toolcrib.resources.approval import CALLER_LABEL, MAX_FACTS, OPEN, REQUESTER_LABEL, CallerRecord, Phase
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.kinds import APPROVAL
 
@@ -31,6 +32,7 @@ MAX_PENDING = 50
 RETRY_SECONDS = 60
 """For how long a call whose outcome was lost is taken for a retry, from when it is first sent again."""
 _CLOCK_SKEW_SECONDS = 300
+_MAX_FACT_LENGTH = 4096
 log = logging.getLogger("toolcrib")
 
 
@@ -65,6 +67,7 @@ class ApprovalService:
         """The caller label and the size of each approval that is on its way to the store."""
         self.stops, self._revoking = StopMemory(store), asyncio.Lock()
         self._asking: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self.closed = False
 
     async def owned(self, name: str, caller: Caller) -> Json:
         await self.store.open()
@@ -92,15 +95,10 @@ class ApprovalService:
         record = record_of(caller)
         return [item for item in self.store.known.of_caller(label_of(caller)) if item["spec"]["caller"] == record]
 
-    async def open(
-        self,
-        call: Json,
-        tool_uid: str,
-        caller: Caller,
-        requirement: ApprovalRequirement,
-        charge: Callable[[], Awaitable[None]],
-    ) -> str:
+    async def open(self, call: Json, decision: Decision, charge: Callable[[], Awaitable[None]]) -> str:
         """The approval for this exact call: one that is under way or lost, or a new one, for which `charge` runs."""
+        caller, requirement = decision.request.caller, decision.requirement
+        assert requirement
         if len(call["arguments"].encode()) > MAX_SPEC_BYTES:
             limit = f"the limit of {MAX_SPEC_BYTES // 1024} KiB for a call that needs approval"
             raise Halt("invalid", Reason.ARGUMENTS_TOO_LARGE, f"The arguments are over {limit}.", advice=" Send less.")
@@ -117,7 +115,7 @@ class ApprovalService:
                     if earlier and await self._is_retry(earlier, requirement):
                         return earlier
                     with ClusterError.ignoring(409):
-                        await self._create(name, call | _terms(tool_uid, requirement, earlier), caller, charge)
+                        await self._create(name, call | _terms(decision, earlier), caller, charge)
                         return name
                 approval = await self.store.get(name)
                 if approval and call.items() <= approval["spec"].items() and _under_way(approval):
@@ -268,16 +266,28 @@ class ApprovalService:
                     return
 
 
-def _terms(tool_uid: str, requirement: ApprovalRequirement, earlier: str | None) -> Json:
+def _terms(decision: Decision, earlier: str | None) -> Json:
     """The part of a new approval's spec that identical calls need not share."""
+    requirement = decision.requirement
+    assert decision.tool and requirement
     return {
-        "toolUid": tool_uid,
+        "toolUid": decision.tool.state.uid,
         "by": requirement.by,
         "count": requirement.people,
+        **({"quorums": [quorum.wire() for quorum in requirement.quorums]} if requirement.quorums else {}),
+        **({"facts": _bounded(decision.facts_shown)} if decision.facts_shown else {}),
         "why": " ".join((warning(earlier), *requirement.why) if earlier else requirement.why),
         **({"earlierAttempt": earlier} if earlier else {}),
         "askedAt": clock.stamp(timespec="microseconds"),
         "expiresAt": clock.stamp(requirement.expires_after, timespec="milliseconds"),
+    }
+
+
+def _bounded(facts: Mapping[str, str]) -> dict[str, str]:
+    """A fact that is too long becomes a JSON string that holds its start, so that each is still JSON."""
+    return {
+        name: text if len(text) <= _MAX_FACT_LENGTH else jsontext.dump(jsontext.clip(text, _MAX_FACT_LENGTH))
+        for name, text in sorted(facts.items())[:MAX_FACTS]
     }
 
 

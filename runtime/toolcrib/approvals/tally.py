@@ -1,12 +1,14 @@
 """What an approval's decisions and clock add up to. Shared by the runtime, the operator and the CLI."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from toolcrib.core import clock, jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK
 from toolcrib.core.result import Halt
+from toolcrib.policy.quorums import Quorum, read_quorums
 from toolcrib.resources.approval import OPEN, Phase
 from toolcrib.schemas.arguments import read
 
@@ -20,6 +22,47 @@ class Ballot(NamedTuple):
     arguments: str
     approvers: list[str]
     edited: bool
+
+
+class Needed(NamedTuple):
+    """How many approvers a call needs in all, and how many of them from which groups."""
+
+    people: int
+    quorums: Sequence[Quorum]
+
+
+def requirement_of(approval: Json) -> Needed:
+    """What the call needed when a Toolbox last judged it."""
+    spec, status = approval["spec"], approval.get("status", {})
+    return Needed(status.get("required", spec["count"]), read_quorums(status.get("quorums", spec.get("quorums", ()))))
+
+
+def can_prove(approval: Json, quorum: Quorum) -> bool:
+    """Whether the API server checks this approval's approvers for membership of the quorum's groups."""
+    return any(asked.within(quorum) for asked in read_quorums(approval["spec"].get("quorums", ())))
+
+
+def shortfall(approval: Json, ballot: Ballot, needed: Needed) -> list[Quorum]:
+    """The people that a ballot still lacks. One person counts toward every quorum that they are a member of.
+
+    An admission policy can refuse a decision, but cannot add the person's groups to it. So it checks the groups that a
+    decision names, and lets in one that names none only from a person who counts toward all of `spec.quorums`.
+    """
+    named = [approval["spec"]["decisions"][user].get("groups") for user in ballot.approvers]
+    lacking = []
+    for quorum in needed.quorums:
+        members = sum(groups is None or not set(groups).isdisjoint(quorum.groups) for groups in named)
+        if (missing := quorum.people - (members if can_prove(approval, quorum) else 0)) > 0:
+            lacking.append(Quorum(quorum.groups, missing))
+    others = needed.people - len(ballot.approvers) - max((quorum.people for quorum in lacking), default=0)
+    return [*lacking, Quorum((), others)] if others > 0 else lacking
+
+
+def leading(approval: Json) -> tuple[Ballot, list[Quorum]]:
+    """The ballot that has enough approvers, or else the best supported one, and what it lacks."""
+    needed = requirement_of(approval)
+    counted = ((ballot, shortfall(approval, ballot, needed)) for ballot in ballots(approval))
+    return min(counted, key=lambda pair: bool(pair[1]))
 
 
 def phase_of(approval: Json) -> str:
@@ -90,10 +133,14 @@ def current_status(approval: Json) -> Json:
         return with_phase(approval, "Unknown", RESTORED)
     if clock.seconds_until(spec["expiresAt"]) <= 0:
         return with_phase(approval, "Expired", "It was not approved and resumed in time")
-    approvers, required = ballots(approval)[0].approvers, status.get("required", spec["count"])
-    if len(approvers) >= required:
+    (_, approvers, _), lacking = leading(approval)
+    if not lacking:
         return with_phase(approval, "Approved", "It runs when the agent resumes it", approvers=approvers)
-    waiting = "Waiting for the caller" if spec["by"] == "Caller" else f"{len(approvers)} of {required} approvals"
+    waiting = f"{len(approvers)} of {requirement_of(approval).people} approvals"
+    if spec["by"] == "Caller":
+        waiting = "Waiting for the caller"
+    elif any(quorum.groups for quorum in lacking):
+        waiting = f"Waiting for {' and '.join(map(str, lacking))}"
     return with_phase(approval, "Pending", waiting, approvers=approvers)
 
 

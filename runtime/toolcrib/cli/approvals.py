@@ -36,9 +36,15 @@ def _row(call: Json) -> Json:
     return {**call, **call["caller"], "left": _time_left(call), "arguments": jsontext.clip(call["preview"], 60)}
 
 
+def _decision(decision: Json) -> str:
+    groups = f" ({', '.join(decision['groups'])})" if decision.get("groups") else ""
+    voucher = f", vouched for by {decision['vouchedBy']}" if "vouchedBy" in decision else ""
+    return ": ".join(filter(None, (decision["user"] + groups + voucher, decision["reason"])))
+
+
 def _show(call: Json) -> None:
     caller = ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in call["caller"].items())
-    facts = [
+    lines = [
         ("Approval", call["name"]),
         ("Tool", f"{call['tool']}, revision {call['revision']}"),
         ("Caller", caller),
@@ -47,9 +53,10 @@ def _show(call: Json) -> None:
         ("Phase", f"{call['phase']}. {call['message']}"),
         ("Time left", _time_left(call)),
         ("Sensitive", ", ".join(call["sensitive"])),
-        *((each["verdict"], ": ".join(filter(None, (each["user"], each["reason"])))) for each in call["decisions"]),
+        *((each["verdict"], _decision(each)) for each in call["decisions"]),
+        *(("Fact", f"{name} = {value}") for name, value in call["facts"].items()),
     ]
-    for label, value in facts:
+    for label, value in lines:
         if value:
             print(f"{label + ':':11}{printable(value)}")
     _show_arguments("Arguments", call["arguments"])

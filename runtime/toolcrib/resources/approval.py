@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from toolcrib.resources.base import GROUP, Condition, Model, ObjectName, ObjectOrJson, Timestamp, with_rules
+from toolcrib.resources.base import GROUP, Condition, Model, ObjectName, ObjectOrJson, Timestamp, Word, with_rules
 
 Phase = Literal["Pending", "Approved", "Denied", "Expired", "Cancelled", "Running", "Succeeded", "Failed", "Unknown"]
 OPEN = ("Pending", "Approved")
+Notice = Literal["None", "Request", "Reminder", "Outcome"]
+MAX_FACTS = 32
 REQUESTER_LABEL = f"{GROUP}/requester"
 CALLER_LABEL = f"{GROUP}/caller"
 
@@ -34,6 +36,19 @@ class ApproverDecision(Model):
     """Why. The model is told the reason for a Deny."""
     arguments: ObjectOrJson | None = None
     """Approves these arguments in place of the call's: all of them, as an object or as one JSON string."""
+    groups: list[Word] | None = Field(default=None, max_length=512)
+    """The person's groups, which the API server checks. Omitted: they count toward every one of `spec.quorums`."""
+    vouched_by: str | None = None
+    """The account that recorded the decision for this person. It needs the RBAC verb `vouch`."""
+
+
+class QuorumRecord(Model):
+    """The approvers that one Tool or rule needs from its groups."""
+
+    groups: list[Word] = Field(min_length=1, max_length=16)
+    """A member of any of these counts."""
+    count: int = Field(ge=1)
+    """How many different members must approve."""
 
 
 class ToolCallApprovalSpec(Model):
@@ -61,6 +76,10 @@ class ToolCallApprovalSpec(Model):
     """Whose word the call needed when it was made."""
     count: int = Field(ge=1)
     """How many approvers it needed when it was made."""
+    quorums: list[QuorumRecord] = Field(default=[], max_length=32)
+    """The groups that those approvers had to come from. Every entry must be met."""
+    facts: dict[str, str] = Field(default={}, max_length=MAX_FACTS)
+    """The variables that policies show to approvers, each as JSON text, as they were when the call was made."""
     why: str
     """What asked for approval, after a warning if there is an `earlierAttempt`."""
     earlier_attempt: str | None = None
@@ -91,6 +110,8 @@ class ToolCallApprovalStatus(Model):
     """The phase, for people."""
     required: int | None = None
     """The approvers needed now, where the policy has changed since the call was made."""
+    quorums: list[QuorumRecord] | None = None
+    """The groups needed now, where the policy has changed since the call was made."""
     approvers: list[str] = Field(default=[])
     """The people whose approvals count."""
     uid: str | None = None
@@ -106,7 +127,9 @@ class ToolCallApprovalStatus(Model):
     ask_again_at: Timestamp | None = None
     """For an Unknown call that was sent again: until this time, sending it once more makes no new request."""
     announced: bool = False
-    """Whether the Event and the webhook have gone out."""
+    """Whether the Event has gone out, and the webhooks have been chosen."""
+    notices: dict[str, Notice] = Field(default={})
+    """The last notice that each webhook has taken: `operator`, `namespace` or `group/NAME`."""
     collected: bool = False
     """Whether the caller has been told of a denial."""
     conditions: list[Condition] = Field(default=[])

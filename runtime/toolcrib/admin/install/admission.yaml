@@ -34,7 +34,29 @@ spec:
       expression: variables.decisions.filter(user, !(user in variables.earlier))
     - name: phase
       expression: "variables.creating ? 'Pending' : oldObject.?status.?phase.orValue('Pending')"
+    - name: vouching
+      expression: variables.added.exists(user, has(variables.decisions[user].vouchedBy))
+    - name: approvals
+      expression: authorizer.group('toolcrib.dev').resource('toolcallapprovals').namespace(request.namespace)
+    - name: myGroups
+      expression: request.userInfo.?groups.orValue([])
+    - name: quorums
+      expression: "has(variables.spec.quorums) ? variables.spec.quorums : []"
+    - name: asked
+      expression: variables.quorums.map(quorum, quorum.groups.map(group, string(group)).join(' or ')).join(' or ')
+    - name: required
+      expression: >-
+        variables.creating ? variables.spec.count : dyn(oldObject).?status.?required.orValue(variables.spec.count)
+    # For each new approval, the groups that it counts for: those that it names, or else those of whoever sends it.
+    - name: memberships
+      expression: >-
+        variables.added.map(user, variables.decisions[user]).filter(decision, decision.verdict == 'Approve')
+          .map(decision, has(decision.groups) ? decision.groups : dyn(variables.vouching ? [] : variables.myGroups))
   validations:
+    # A Toolbox tells from this refusal that the policy in force is one that checks groups.
+    - expression: size(variables.quorums) == 0 || variables.spec.by == 'Approver'
+      message: only approvers can be asked for by group
+      reason: Forbidden
     - expression: "!variables.creating || size(variables.added) == 0"
       message: an approval cannot be created with decisions
       reason: Forbidden
@@ -52,13 +74,30 @@ spec:
           user in variables.decisions && variables.decisions[user] == variables.earlier[user])
       message: decisions are final, and cannot be changed or removed
       reason: Forbidden
-    - expression: variables.added.all(user, user == variables.me)
+    - expression: variables.vouching || variables.added.all(user, user == variables.me)
       messageExpression: >-
         'decide under your own user name. Type: kubectl -n ' + request.namespace + ' patch tca ' + request.name +
         ' --type merge -p \'{"spec":{"decisions":{"' + variables.me + '":{"verdict":"Approve"}}}}\' (or "Deny")'
       reason: Forbidden
+    - expression: "!variables.vouching || variables.approvals.name(request.name).check('vouch').allowed()"
+      messageExpression: >-
+        variables.me + ' lacks the RBAC verb "vouch" on toolcallapprovals, and can decide only under its own name'
+      reason: Forbidden
+    # This also keeps out administrators, who have "vouch" only because they have every verb.
     - expression: >-
-        size(variables.added) == 0 || authorizer.group('toolcrib.dev').resource('tools')
+        !variables.vouching ||
+          (variables.me != variables.spec.requester && !variables.approvals.check('create').allowed())
+      message: an account that can ask for approvals cannot vouch for approvers
+      reason: Forbidden
+    - expression: >-
+        !variables.vouching || variables.added.all(user, user != '' && user != variables.me &&
+          !user.startsWith('system:') && variables.decisions[user].?vouchedBy.orValue('') == variables.me)
+      messageExpression: >-
+        'vouch for a person, not for yourself or a system account, and set vouchedBy to ' + variables.me
+      reason: Forbidden
+    # The API server cannot see the RBAC of a person who is vouched for. The account that vouches checks it.
+    - expression: >-
+        size(variables.added) == 0 || variables.vouching || authorizer.group('toolcrib.dev').resource('tools')
           .namespace(request.namespace).name(variables.spec.tool).check('approve').allowed()
       messageExpression: >-
         variables.me + ' lacks the RBAC verb "approve" on the Tool ' + string(variables.spec.tool) +
@@ -67,8 +106,33 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.added.all(user, variables.decisions[user].verdict == 'Deny' ||
-          (user != variables.spec.requester && user != variables.spec.caller.?user.orValue('')))
+          [string(user), string(variables.me)].all(who,
+            who != variables.spec.requester && who != variables.spec.caller.?user.orValue('')))
       message: you cannot approve your own call. Ask someone else, or Deny it
+      reason: Forbidden
+    - expression: >-
+        variables.vouching || variables.added.all(user, !has(variables.decisions[user].groups) ||
+          variables.decisions[user].groups.all(group, group in variables.myGroups))
+      message: a decision can name only groups that you are in. To see them, type kubectl auth whoami
+      reason: Forbidden
+    # Someone outside the groups may approve only where another rule needs more people than any group does.
+    - expression: >-
+        variables.quorums.all(quorum, quorum.count < variables.required) || variables.memberships.all(groups,
+          variables.quorums.exists(quorum, quorum.groups.exists(group, group in groups)))
+      messageExpression: "'only members of ' + variables.asked + ' may approve this call'"
+      reason: Forbidden
+    # A policy cannot write into a decision whose groups it has checked. So one that names no groups is taken to count
+    # toward every quorum, and is let in only if it does.
+    - expression: >-
+        variables.added.all(user, variables.decisions[user].verdict == 'Deny' ||
+          has(variables.decisions[user].groups) || variables.quorums.all(quorum,
+            !variables.vouching && quorum.groups.exists(group, group in variables.myGroups)))
+      messageExpression: >-
+        'you are not in every group that this call needs, so name yours. Type: kubectl -n ' + request.namespace +
+        ' patch tca ' + request.name + ' --type merge -p \'{"spec":{"decisions":{"' + variables.me +
+        '":{"verdict":"Approve","groups":[' + variables.myGroups.filter(group,
+          variables.quorums.exists(quorum, group in quorum.groups)).map(group, strings.quote(group)).join(',') +
+        ']}}}}\''
       reason: Forbidden
     - expression: >-
         !has(variables.spec.sensitive) || variables.added.all(user, !has(variables.decisions[user].arguments) ||
