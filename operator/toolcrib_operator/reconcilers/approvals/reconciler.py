@@ -12,7 +12,7 @@ from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, TOOL, Kind, labels_of
 from toolcrib.state.format import decode_tool, map_name
 from toolcrib.state.policies import policy_record
-from toolcrib_operator.reconcilers.approvals.notifier import ApprovalNotifier, unannounced
+from toolcrib_operator.reconcilers.approvals.notifier import ApprovalNotifier
 from toolcrib_operator.runtime.scope import Scope
 
 _PRUNED_AFTER_SECONDS = 60
@@ -94,8 +94,7 @@ class ToolCallApprovalReconciler:
             if cause := self._why_revoked(approval):
                 status = with_phase(approval, "Cancelled", cause)
         await scope.write_status(APPROVAL, approval, status)
-        if unannounced(approval):
-            scope.slow_queue.add(self._notifier.announce, name)
+        await self._notifier.review(name)
         if status["phase"] in OPEN:
             due = clock.seconds_until(spec["expiresAt"])
         elif status["phase"] == "Running":
