@@ -1,37 +1,40 @@
-"""A chat in which a risky tool waits for the user's confirmation. See README.md."""
+"""A chat in which a risky tool waits for the user's confirmation, or for an approver. See README.md."""
 
 import argparse
 import asyncio
 import contextlib
 import json
-import logging
 import os
+import signal
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import models
 import uvicorn
-from agentscope.agent import Agent
-from agentscope.event import ConfirmResult, ModelCallStartEvent, UserConfirmResultEvent, UserInterruptEvent
-from agentscope.message import UserMsg
-from agentscope.state import AgentState
+import views
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 from redis.asyncio import Redis
-from sessions import Session
+from redis.exceptions import RedisError
+from sessions import Busy, Session
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from turns import Refused, Turns
 
-from toolcrib import Caller, Toolbox, ToolcribError
-from toolcrib.integrations.agentscope import ToolcribMiddleware, pending
+from toolcrib import Toolbox, ToolcribError
 
-NAME, PROMPT = "assistant", "You help a shop's customers with their orders. Be brief."
 MAX_BODY = 64 * 1024
 POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'; require-trusted-types-for 'script'"
+FAULTS = {
+    Refused: lambda _, error: PlainTextResponse(str(error), 409),
+    Busy: lambda *_: PlainTextResponse("The assistant is still answering. Try again in a moment.", 409),
+    RedisError: lambda *_: PlainTextResponse("The chat is unavailable just now. Try again in a moment.", 503),
+}
 
 
 def order_status(order: int) -> str:
@@ -43,15 +46,15 @@ def refund_order(order: int, amount: float) -> str:
     return f"Refunded ${amount:.2f} on order {order}."
 
 
-def caller_of(state: AgentState) -> Caller:
-    return Caller(user="guest", session=state.session_id)  # A real service takes the user from its login.
-
-
 class Message(BaseModel):
+    """What the user wrote."""
+
     text: str = Field(min_length=1, max_length=8000)
 
 
 class Answer(BaseModel):
+    """The user's yes or no to one paused call."""
+
     call: str
     confirmed: StrictBool
 
@@ -69,110 +72,83 @@ async def read(request: Request, shape: type[BaseModel]):
         raise HTTPException(400, ": ".join([*map(str, fault["loc"]), fault["msg"]])) from None
 
 
-def transcript(state: AgentState):
-    for message in state.context:
-        for block in message.content:
-            if block.type == "text":
-                yield {"from": message.role, "text": block.text}
-            elif block.type == "tool_result":
-                parts = [block.output] if isinstance(block.output, str) else block.output
-                text = "\n".join(part if isinstance(part, str) else getattr(part, "text", "") for part in parts)
-                text = text.removeprefix("<system-reminder>").removesuffix("</system-reminder>")
-                lost = block.metadata.get("toolcrib", {}).get("reason") == "outcome_unknown"
-                yield {"from": "tool", "tool": block.name, "state": "unknown" if lost else block.state, "text": text}
+def session_of(request: Request) -> str:
+    return str(request.path_params["session"])
 
 
 class Chat:
-    def __init__(self, box: Toolbox, redis: Redis, model, replica: str) -> None:
-        self.box, self.redis, self.model, self.replica = box, redis, model, replica
+    """One replica's web server. `about` is what each view says of the replica."""
 
-    def session(self, request: Request) -> Session:
-        return Session(self.redis, self.box.namespace, str(request.path_params["session"]))
+    def __init__(self, turns: Turns, port: int, about: dict) -> None:
+        self._turns, self._about = turns, about
+        routes = [
+            Route("/sessions/{session:uuid}", self.conversation),
+            Route("/sessions/{session:uuid}/events", self.events),
+            Route("/sessions/{session:uuid}/messages", self.message, methods=["POST"]),
+            Route("/sessions/{session:uuid}/answers", self.answer, methods=["POST"]),
+            Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True)),
+        ]
+        hosts = Middleware(TrustedHostMiddleware, ["127.0.0.1", "localhost"])
+        app = Starlette(routes=routes, middleware=[hosts], exception_handlers=FAULTS)
+        options = {"headers": [("Content-Security-Policy", POLICY)], "timeout_graceful_shutdown": 3}
+        self.server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, access_log=False, **options))
 
-    def view(self, state: AgentState) -> dict:
-        return {
-            "lines": list(transcript(state)),
-            "pending": [
-                # As text, since JavaScript would round a long number.
-                about | {"call": call, "arguments": json.dumps(about["arguments"], indent=2, ensure_ascii=False)}
-                for call, about in pending(state).items()
-            ],
-            "model": None if isinstance(self.model, models.Scripted) else self.model.model,
-            "replica": self.replica,
-        }
+    async def _view(self, session: Session) -> dict:
+        return (await session.progress() or views.view(await session.load())) | self._about
+
+    async def conversation(self, request: Request) -> Response:
+        return JSONResponse(await self._view(self._turns.session(session_of(request))))
 
     async def events(self, request: Request) -> Response:
-        return StreamingResponse(self.session(request).events(self.view), media_type="text/event-stream")
+        """Server-sent events: the conversation as it is, then each change, whichever replica makes it."""
+        session = self._turns.session(session_of(request))
+
+        async def stream() -> AsyncIterator[str]:
+            last = None
+            with contextlib.suppress(RedisError):  # When the stream ends, the page asks why.
+                async with contextlib.aclosing(session.changes()) as changes:
+                    async for _ in changes:
+                        if self.server.should_exit:
+                            return
+                        if last != (last := await self._view(session)):
+                            yield f"data: {json.dumps(last)}\n\n"
+
+        return StreamingResponse(stream(), media_type="text/event-stream")
 
     async def message(self, request: Request) -> Response:
-        said = UserMsg("user", (await read(request, Message)).text)
-
-        async def inputs(state: AgentState) -> list:
-            await self.box.cancel_pending(caller_of(state))
-            return [UserInterruptEvent(reply_id=state.reply_id), said]  # The interrupt ends a pause, if there is one.
-
-        return await self.turn(request, inputs)
+        await self._turns.message(session_of(request), (await read(request, Message)).text)
+        return Response(status_code=202)
 
     async def answer(self, request: Request) -> Response:
         answer = await read(request, Answer)
-
-        async def inputs(state: AgentState) -> list:
-            calls = [call for call in state.get_awaiting_tool_calls(NAME) if call.id == answer.call]
-            if not calls:
-                raise HTTPException(409, "That call is no longer waiting.")
-            result = ConfirmResult(confirmed=answer.confirmed, tool_call=calls[0])
-            return [UserConfirmResultEvent(reply_id=state.reply_id, confirm_results=[result])]
-
-        return await self.turn(request, inputs)
-
-    async def turn(self, request: Request, inputs) -> Response:
-        """Goes on to the end or the next pause, even if the browser leaves."""
-        session, response = self.session(request), Response(status_code=204)
-
-        async def work(state: AgentState) -> None:
-            nonlocal response
-            middleware = ToolcribMiddleware(self.box, caller_of(state))
-            agent = Agent(NAME, PROMPT, self.model, state=state, middlewares=[middleware])
-            try:
-                for given in await inputs(state):
-                    async for event in agent.reply_stream(given):
-                        if isinstance(event, ModelCallStartEvent):
-                            await session.show(self.view(state))
-            except HTTPException as error:
-                response = Response(error.detail, error.status_code, media_type="text/plain")
-            except Exception:  # What has run so far must still be saved.
-                logging.exception("the turn failed")
-                response = Response("The turn failed. The server's log says why.", 502, media_type="text/plain")
-
-        if not await session.turn(work, self.view):
-            raise HTTPException(409, "This conversation is in the middle of a turn. Try again in a moment.")
-        return response
+        await self._turns.answer(session_of(request), answer.call, answer.confirmed)
+        return Response(status_code=202)
 
 
-async def serve(port: int, namespace: str | None) -> None:
+async def serve(port: int, namespace: str | None, drain: float) -> None:
     model, url = models.configured(), os.environ.get("TOOLCRIB_REDIS_URL")
     if not url:
         raise SystemExit("Set TOOLCRIB_REDIS_URL: the conversations are kept in Redis.")
-    # Each open page holds a connection.
-    async with Toolbox.connect(namespace, "chat") as box, Redis.from_url(url, max_connections=1000) as redis:
+    redis = Redis.from_url(url, max_connections=1000, socket_timeout=5)  # Each stream of events holds a connection.
+    async with Toolbox.connect(namespace, "chat") as box, redis:
         box.register(order_status)
         box.register(refund_order)
-        chat = Chat(box, redis, model, replica=str(port))
-        routes = [
-            Route("/sessions/{session:uuid}/events", chat.events),
-            Route("/sessions/{session:uuid}/messages", chat.message, methods=["POST"]),
-            Route("/sessions/{session:uuid}/answers", chat.answer, methods=["POST"]),
-            Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True)),
-        ]
-        app = Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, ["127.0.0.1", "localhost"])])
-        options = {"headers": [("Content-Security-Policy", POLICY)], "timeout_graceful_shutdown": 3}
-        await uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, access_log=False, **options)).serve()
+        turns = Turns(box, redis, model)
+        about = {"model": None if isinstance(model, models.Scripted) else model.model, "replica": str(port)}
+        # Once uvicorn has stopped, it raises the signal again. That would end the process before the turns are saved.
+        for stop in signal.SIGTERM, signal.SIGINT:
+            signal.signal(stop, lambda *_: None)
+        following = asyncio.create_task(turns.follow_approvals())
+        await Chat(turns, port, about).server.serve()
+        following.cancel()
+        await turns.drain(drain)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--port", type=int, default=os.environ.get("CHAT_PORT", 8000))
     parser.add_argument("-n", "--namespace")
+    parser.add_argument("--drain", type=float, default=20, help="seconds that turns have to finish, after SIGTERM")
     try:
         with contextlib.suppress(KeyboardInterrupt):
             asyncio.run(serve(**vars(parser.parse_args())))

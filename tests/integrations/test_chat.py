@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import pty
 import signal
 import socket
 import sys
@@ -18,16 +19,22 @@ from redis.exceptions import LockNotOwnedError
 
 from examples.chat import sessions
 from tests.browser import page as page
-from tests.harness import ROOT, run, samples, until
+from tests.harness import ROOT, policy, run, samples, until
+from toolcrib.admin.local import programs
 from toolcrib.resources.kinds import APPROVAL
 
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("CHAT_")}
+START, APPROVE = samples("examples/chat/README.md", "sh")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 class Replica:
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.url, self.log = f"http://127.0.0.1:{self.port}", folder / f"{self.port}.log"
 
     def refunds(self):
@@ -37,32 +44,48 @@ class Replica:
         assert self.process.returncode is None, self.log.read_text()
         return "Uvicorn running" in self.log.read_text()
 
-    async def kill(self):
+    async def kill(self, how=signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+            os.killpg(self.process.pid, how)
         await self.process.wait()
+
+    async def post(self, session, path, headers=None, **body):
+        async with aiohttp.request("POST", f"{self.url}/sessions/{session}/{path}", json=body, headers=headers) as sent:
+            return sent.status
+
+    async def view(self, session, check=lambda view: True):
+        """Waits until no turn is under way, and the view passes the check."""
+
+        async def settled():
+            async with aiohttp.request("GET", f"{self.url}/sessions/{session}") as response:
+                return not (view := await response.json())["busy"] and check(view) and view
+
+        return await until(settled)
 
 
 @pytest.fixture
 async def replicas(space, tmp_path):
-    """Starts two replicas by the README's commands, in the test's namespace."""
-    pair = Replica(tmp_path), Replica(tmp_path)
-    source, apply, serve = samples("examples/chat/README.md", "sh")[0].splitlines()
-    source = source.replace(".toolcrib", str(space.system.folder))
+    """Starts replicas by the README's commands as written, in a checkout whose .toolcrib is the test's namespace."""
+    home, local = tmp_path / ".toolcrib", space.system.folder
+    home.mkdir()
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for name in "kubeconfig", "agent.kubeconfig":
+        (home / name).write_text((local / name).read_text().replace('"default"', f'"{space.name}"'))
+    exports = (local / "env").read_text().replace(str(local / "kubeconfig"), str(home / "kubeconfig"))
+    (home / "env").write_text(f"{exports}export KUBECACHEDIR={tmp_path}/cache\n")
 
-    async def start(**environment):
-        await run("bash", "-ec", f"{source}\n{apply} -n {space.name} --cache-dir={tmp_path}", cwd=ROOT)
-        for name in ("order-status", "refund-order"):
-            await space.settled(name)
-        for replica in pair:
-            command = f"{serve.replace('8000', str(replica.port))} -n {space.name}"
-            script = f"{source}\nKUBECONFIG={space.agent_kubeconfig} exec {command} >{replica.log} 2>&1"
-            replica.log.touch()
-            options = {"cwd": ROOT, "env": ENVIRONMENT | environment, "start_new_session": True}
-            replica.process = await asyncio.create_subprocess_exec("bash", "-ec", script, **options)
+    async def start(count=2, options="", **environment):
+        started = [Replica(tmp_path) for _ in range(count)]
+        await space.kubectl("apply", "-f", ROOT / "examples/chat/tools.yaml")  # Or the replicas race to create them.
+        for replica in started:
+            with open(replica.log, "w") as log:
+                variables = ENVIRONMENT | environment | {"CHAT_PORT": str(replica.port)}
+                how = {"cwd": tmp_path, "env": variables, "stdout": log, "stderr": log, "start_new_session": True}
+                replica.process = await asyncio.create_subprocess_exec("bash", "-ec", START.strip() + options, **how)
             stack.push_async_callback(replica.kill)
-        await until(lambda: all(replica.ready() for replica in pair), 90)
-        return pair
+        await space.settled("refund-order")
+        await until(lambda: all(replica.ready() for replica in started), 90)
+        return started
 
     async with contextlib.AsyncExitStack() as stack:
         yield start
@@ -73,68 +96,91 @@ async def phases(space):
     return {json.loads(each["spec"]["arguments"])["order"]: each["status"]["phase"] for each in every}
 
 
+async def say(page, text):
+    await expect(page.get_by_label("Message")).to_be_focused()
+    await page.keyboard.insert_text(text)
+    await page.keyboard.press("Enter")
+
+
 async def test_a_chat_pauses_on_one_replica_and_resumes_on_the_other(space, replicas, page, tmp_path):
     await space.approvers("alice")
+    brief = {"action": "RequireApproval", "when": "args.order == 1006", "approval": {"expiresAfter": "1s"}}
+    await space.put(policy("brief", brief))
     one, two = await replicas()
-    dialog, log, keys = page.get_by_role("dialog"), page.get_by_role("log"), page.keyboard
-
-    async def say(text):
-        await expect(page.get_by_label("Message")).to_be_focused()
-        await keys.insert_text(text)
-        await keys.press("Enter")
-
-    async def asks(text):
-        await expect(dialog).to_contain_text(text)
-        await expect(dialog.get_by_role("button", name="Deny")).to_be_focused()
-
-    async def confirm():
-        await keys.press("Tab")
-        await keys.press("Enter")
+    question, log, box = page.get_by_role("region"), page.get_by_role("log"), page.get_by_label("Message")
 
     async def balance(route):
         await route.fulfill(response=await route.fetch(url=route.request.url.replace(one.url, two.url)))
 
+    async def waits_for_an_approver(order):
+        await say(page, f"Refund $500 on order {order}")
+        await expect(question).to_contain_text(str(order))
+        await expect(question).to_contain_text("It expires on")
+        return (await page.locator("#approval").inner_text()).split()[-1]
+
     # As behind a load balancer: the page and its events stay on one replica, and the answers go to the other.
     await page.route("**/answers", balance)
+    await page.set_viewport_size({"width": 320, "height": 640})
     await page.goto(one.url)
     await expect(page.get_by_text("Scripted model")).to_be_visible()
-    await say("Refund $20 on orders 1001, 1002 and 1003 <img src=x>")
-    await asks("1001")
-    assert await phases(space) == {1001: "Pending"} and not one.refunds()
-    await confirm()
-    await asks("1002")
-    await expect(page.get_by_text(f"replica {two.port}")).to_be_visible()
-    await keys.press("Enter")
-    await asks("1003")
+    await say(page, "Refund $20 on orders 1001, 1002 and 1003 <img src=x>")
+    await expect(question).to_contain_text("1001")
     await page.screenshot(path=tmp_path / "chat.png")
+    assert (await page.get_by_role("button", name="Deny").bounding_box())["height"] < 50  # One line, on a phone.
+
+    await page.keyboard.type("and so on ")  # Typing on answers nothing.
+    await expect(box).to_have_value("and so on ")
+    await box.clear()
+    assert await phases(space) == {1001: "Pending"} and not one.refunds()
+
+    await page.get_by_role("button", name="Confirm").press("Enter")
+    await expect(question).to_contain_text("1002")
+    await page.keyboard.press("Enter")  # Nor does a second Enter.
+    await page.get_by_role("button", name="Deny").click()
+    await expect(question).to_contain_text("1003")
     assert (one.refunds(), two.refunds()) == ([], ["refund: order 1001, $20.00"])
     await expect(log).to_contain_text("<img src=x>")
 
-    await keys.press("Escape")
-    await say("Refund $500 on order 1004")
-    await asks("needs an approver")
+    name = await waits_for_an_approver(1004)
+    await say(page, "Any news?")
+    await expect(page.get_by_text("Your request is with an approver")).to_be_visible()
     assert await phases(space) == {1001: "Succeeded", 1002: "Denied", 1003: "Cancelled", 1004: "Pending"}
 
+    # The replica that asked is gone, and so is the page. The README's command is answered on a terminal.
     await one.kill()
-    await page.goto(page.url.replace(one.url, two.url))
-    await asks("1004")
-    async with page.expect_response("**/answers"):
-        await confirm()
-    await asks("1004")
-    assert len(two.refunds()) == 1
-    await space.decide((await dialog.locator("#approval").inner_text()).split()[-1], "alice")
-    await confirm()
+    address = page.url.replace(one.url, two.url)
+    await page.goto("about:blank")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"y\n")
+    command = "bash", "-ec", APPROVE.replace("NAME", name)
+    assert await (await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stdin=terminal)).wait() == 0
+    os.close(keyboard), os.close(terminal)
+    await until(lambda: two.refunds()[1:] == ["refund: order 1004, $500.00"])
+    await page.goto(address)
+    await expect(log).to_contain_text("Approved by admin: Within policy")
     await expect(log).to_contain_text("1 of 1 went through.")
-    await expect(dialog).to_be_hidden()
-    assert two.refunds()[1:] == ["refund: order 1004, $500.00"]
+
+    await space.decide(await waits_for_an_approver(1005), "alice", "Deny", reason="Already refunded")
+    await expect(log).to_contain_text("Denied by alice: Already refunded")
+
+    await say(page, "Refund $500 on order 1006")
+    await expect(log).to_contain_text("It was not approved in time")
+    await expect(question).to_be_hidden()
+    shown = await log.inner_text()
+    assert len(two.refunds()) == 2 and "retry" not in shown and "reminder" not in shown
 
 
-async def test_two_replicas_take_turns_with_an_openai_compatible_endpoint(replicas, upstream):
-    thinking = asyncio.Event()
+class Model:
+    """An OpenAI-compatible endpoint that asks for a refund, then reports its result. It answers while `free` is set."""
 
-    async def complete(request):
-        await thinking.wait()
-        last = json.loads(upstream.requests[-1]["body"])["messages"][-1]
+    def __init__(self, upstream):
+        self.upstream, self.free, upstream.answer = upstream, asyncio.Event(), self.complete
+        self.settings = {"CHAT_BASE_URL": f"{upstream.url}/v1", "CHAT_MODEL": "local-1", "CHAT_API_KEY": "k-1"}
+        self.free.set()
+
+    async def complete(self, request):
+        *_, last = (each for each in (await request.json())["messages"] if "system-reminder" not in str(each))
+        await self.free.wait()
         if "break" in str(last):
             return web.json_response({"error": {"message": "no"}}, status=400)
         function = {"name": "refund_order", "arguments": '{"order": "1001", "amount": 7}'}
@@ -142,63 +188,90 @@ async def test_two_replicas_take_turns_with_an_openai_compatible_endpoint(replic
         message = {"role": "assistant"} | ({"content": f"So: {last['content']}"} if last["role"] == "tool" else call)
         return web.json_response({"id": "r", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
 
-    upstream.answer = complete
-    one, two = await replicas(CHAT_BASE_URL=f"{upstream.url}/v1", CHAT_MODEL="local-1", CHAT_API_KEY="k-1")
-    session = f"sessions/{uuid.uuid4()}"
-    async with aiohttp.ClientSession() as http:
 
-        async def post(replica, path, headers=None, **body):
-            async with http.post(f"{replica.url}/{session}/{path}", json=body, headers=headers) as response:
-                return response.status
+async def test_two_replicas_take_turns_and_one_that_is_stopped_saves_its_own(space, replicas, upstream):
+    model, session = Model(upstream), uuid.uuid4()
+    one, two = await replicas(options=" --drain 0.5", **model.settings)
+    model.free.clear()
+    assert await one.post(session, "messages", text="Refund it") == 202
+    (sent,) = await until(lambda: upstream.requests)
+    assert await two.post(session, "messages", text="Me too") == 409 and len(upstream.requests) == 1
+    model.free.set()
+    assert (sent["target"], sent["headers"]["Authorization"]) == ("/v1/chat/completions", "Bearer k-1")
+    assert [t["function"]["name"] for t in json.loads(sent["body"])["tools"]] == ["order_status", "refund_order"]
 
-        async def view():
-            async with http.get(f"{two.url}/{session}/events") as response:
-                return json.loads((await response.content.readline()).removeprefix(b"data: "))
-
-        first = asyncio.create_task(post(one, "messages", text="Refund it"))
-        (sent,) = await until(lambda: upstream.requests)
-        assert await post(two, "messages", text="Me too") == 409 and len(upstream.requests) == 1
-        thinking.set()
-        assert await first == 204
-        assert (sent["target"], sent["headers"]["Authorization"]) == ("/v1/chat/completions", "Bearer k-1")
-        assert [t["function"]["name"] for t in json.loads(sent["body"])["tools"]] == ["order_status", "refund_order"]
-
-        (waiting,) = (await view())["pending"]
-        both = [post(replica, "answers", call=waiting["call"], confirmed=True) for replica in (one, two)]
-        assert sorted(await asyncio.gather(*both)) == [204, 409]
-        assert one.refunds() + two.refunds() == ["refund: order 1001, $7.00"]
-        shown = await view()
+    (waiting,) = (await two.view(session))["pending"]
+    async with Redis.from_url(space.system.local.redis_url) as redis:
+        keys = f"chat:{space.name}:{session}", f"chat:{space.name}:paused"
+        saved = [await redis.dump(key) for key in keys]
+        both = [replica.post(session, "answers", call=waiting["call"], confirmed=True) for replica in (one, two)]
+        assert sorted(await asyncio.gather(*both)) == [202, 409]
+        shown = await two.view(session)
         assert (shown["model"], shown["lines"][-1]["text"]) == ("local-1", "So: Refunded $7.00 on order 1001.")
+        for key, value in zip(keys, saved, strict=True):  # This is what a replica leaves if it dies before it saves.
+            await redis.restore(key, 0, value, replace=True)
+    shown = await two.view(session, lambda view: not view["pending"])
+    assert shown["lines"][1]["outcome"] == "ran" and "was not repeated" in shown["lines"][1]["text"]
+    assert one.refunds() + two.refunds() == ["refund: order 1001, $7.00"]
 
-        assert await post(one, "messages", text="break") == 502 and (await view())["lines"][-1]["text"] == "break"
-        assert await post(two, "messages", text="Again") == 204 and (await view())["pending"]
+    assert await one.post(session, "answers", call=waiting["call"], confirmed="yes") == 400
+    assert await one.post(session, "messages", text="x" * 70_000) == 413
+    assert await one.post(session, "messages", {"Content-Type": "text/plain"}, text="Hi") == 415
+    assert await one.post(session, "messages", {"Host": "shop.example"}, text="Hi") == 400
 
-        assert await post(one, "answers", call=waiting["call"], confirmed="yes") == 400
-        assert await post(one, "messages", text="x" * 70_000) == 413
-        assert await post(one, "messages", {"Content-Type": "text/plain"}, text="Hi") == 415
-        assert await post(one, "messages", {"Host": "shop.example"}, text="Hi") == 400
+    model.free.clear()
+    asked = len(upstream.requests)
+    assert await one.post(session, "messages", text="And another") == 202
+    await until(lambda: len(upstream.requests) > asked)
+    await one.kill(signal.SIGTERM)
+    shown = await two.view(session)
+    assert {"from": "user", "text": "And another"} in shown["lines"] and "interrupted" in shown["fault"]
+    model.free.set()
+    assert await two.post(session, "messages", text="Again") == 202 and (await two.view(session))["pending"]
 
 
-async def test_a_refund_whose_turn_was_never_saved_is_shown_as_paid(space, replicas):
-    one, two = await replicas()
-    async with aiohttp.ClientSession() as http, Redis.from_url(space.system.local.redis_url) as redis:
+async def test_the_page_bears_a_reload_many_tabs_a_failed_turn_and_the_loss_of_redis(
+    replicas, upstream, page, tmp_path
+):
+    model, port = Model(upstream), free_port()
+    server = await programs.installed() / "redis-server"
+    redis = await asyncio.create_subprocess_exec(server, "--bind", "127.0.0.1", "--port", str(port), "--save", "")
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(redis.wait)
+        stack.callback(lambda: redis.returncode is None and redis.kill())
+        with open(tmp_path / ".toolcrib/env", "a") as exports:
+            exports.write(f"export TOOLCRIB_REDIS_URL=redis://127.0.0.1:{port}\n")
+        (chat,) = await replicas(1, **model.settings)
+        question, log, box = page.get_by_role("region"), page.get_by_role("log"), page.get_by_label("Message")
+        await page.goto(chat.url)
+        await say(page, "break")
+        await expect(page.get_by_text("could not answer")).to_be_visible()
+        await expect(log.get_by_text("break")).to_have_count(1)
+        await expect(box).to_have_value("")
 
-        async def turn(replica, path, **body):
-            async with http.post(f"{replica.url}/sessions/{session}/{path}", json=body) as response:
-                assert response.status == 204
-            async with http.get(f"{replica.url}/sessions/{session}/events") as response:
-                return json.loads((await response.content.readline()).removeprefix(b"data: "))
+        await say(page, "Refund it")
+        await expect(question).to_be_visible()
+        model.free.clear()
+        await page.get_by_role("button", name="Confirm").click()
+        await until(chat.refunds)
+        await page.reload()
+        await expect(log).to_contain_text("Refunded $7.00")
+        await expect(question).to_be_hidden()
+        model.free.set()
+        await expect(log).to_contain_text("So: Refunded")
 
-        for path in "answers", "messages":
-            key = f"chat:{space.name}:{(session := uuid.uuid4())}"
-            (waiting,) = (await turn(one, "messages", text="Refund $20 on order 1001"))["pending"]
-            saved = await redis.get(key)
-            await turn(one, "answers", call=waiting["call"], confirmed=True)
-            await redis.set(key, saved)  # This is what a replica leaves if it stops before it saves the turn.
-            shown = await turn(two, path, call=waiting["call"], confirmed=False, text="Never mind")
-            (line,) = (line for line in shown["lines"] if line["from"] == "tool")
-            assert line["state"] == "success" and "already ran" in line["text"] and not shown["pending"]
-    assert (len(one.refunds()), two.refunds()) == (2, [])
+        for _ in range(6):
+            async with page.expect_popup() as opened:
+                await page.evaluate("open('/') && null")
+            await expect((await opened.value).get_by_text("local-1")).to_be_visible()
+        await say(page, "Once more")
+        await expect(question).to_be_visible()
+
+        redis.kill()
+        await expect(page.locator("#offline")).to_contain_text("unavailable just now")
+        await say(page, "Hello?")
+        await expect(page.locator("#fault")).to_contain_text("unavailable just now")
+        await expect(box).to_have_value("Hello?")
 
 
 async def test_half_a_model_setting_is_refused():
@@ -226,6 +299,7 @@ async def test_a_turn_renews_its_lock_and_one_that_loses_it_stops_unsaved(system
             await asyncio.Event().wait()
 
         with pytest.raises(LockNotOwnedError) as lost:
-            await session.turn(work, lambda state: {})
+            async with session.turn() as state:
+                await work(state)
         assert [type(error) for error in lost.value.__context__.exceptions] == [LockNotOwnedError]
         assert (await session.load()).summary == ""
