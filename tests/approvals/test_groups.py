@@ -6,12 +6,13 @@ import shlex
 import sys
 
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.admin.people import person
-from tests.harness import ROOT, answers, policy, run, tool, until
+from tests.harness import ROOT, answers, names, policy, run, tool, until
 from toolcrib import Caller, ToolcribError
 from toolcrib.admin.local.home import AGENT
 from toolcrib.admin.local.system import binding
@@ -22,7 +23,7 @@ from toolcrib.core.errors import SpecError
 from toolcrib.policy.quorums import as_one, quorums_of
 from toolcrib.resources import yamltext
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
-from toolcrib.resources.kinds import APPROVAL, TOOL
+from toolcrib.resources.kinds import APPROVAL, SERVER, TOOL
 from toolcrib.resources.tool import ApprovalSettings
 from toolcrib.toolbox import path
 
@@ -70,6 +71,17 @@ async def test_only_members_approve_and_their_patch_is_the_short_one(space, box,
     assert "2 from board or finance; 1 so far" in (await box.resume(name, CAROL)).text
     assert not await patch(space, name, "bob", "board")
     assert (await box.resume(name, CAROL)).status == "ok"
+
+
+async def test_a_servers_template_gives_its_tools_the_groups(space, box, upstream):
+    async def document(_):
+        operation = {"operationId": "ping", "summary": "Ping.", "responses": {}}
+        return web.json_response({"openapi": "3.0.0", "paths": {"/ping": {"get": operation}}})
+
+    upstream.answer, api = document, {"url": f"{upstream.url}/openapi.json", "baseUrl": upstream.url}
+    await space.put(SERVER.new({"name": "api"}, spec={"openapi": api, "template": {"approval": {"groups": ["ops"]}}}))
+    (called,) = await until(lambda: names(box))
+    assert await lacks(space, (await box.call(called)).approval) == [{"groups": ["ops"], "count": 1}]
 
 
 async def test_each_rules_group_must_be_satisfied(space, box, ask):
