@@ -9,7 +9,6 @@ import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from tests.admin.people import person
 from tests.harness import ROOT, answers, names, policy, run, tool, until
@@ -25,7 +24,6 @@ from toolcrib.resources import yamltext
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.resources.kinds import APPROVAL, SERVER, TOOL
 from toolcrib.resources.tool import ApprovalSettings
-from toolcrib.toolbox import path
 
 CAROL = Caller(user="carol")
 
@@ -161,9 +159,10 @@ async def test_an_admission_policy_that_checks_no_groups_is_not_trusted_with_the
         await answers(box, "pay", "pending", {"amount": 6}, CAROL)
 
 
-async def test_the_commands_name_the_persons_groups_and_show_the_facts(space, box, ask, tmp_path, monkeypatch):
-    facts, decide = {"order": '{"total":40}', "long": json.dumps("x" * 9000)}, path.decide
-    monkeypatch.setattr(path, "decide", lambda *given: replace(decide(*given), facts_shown=facts))
+async def test_the_commands_name_the_persons_groups_and_show_the_facts(space, box, ask, tmp_path):
+    facts = {"order": "{'total': args.amount * 8}", "long": json.dumps("x" * 5000)}
+    variables = [{"name": name, "expression": expression, "show": True} for name, expression in facts.items()]
+    await space.put(policy("facts", asks(), variables=variables))
     member, group = await person(space, tmp_path, "member"), f"system:serviceaccounts:{space.name}"
     name = await ask(asks(groups=[group]), asks(groups=["legal"]))
     shown = await run(sys.executable, "-m", "toolcrib", "approve", name, "--yes", *member.options)

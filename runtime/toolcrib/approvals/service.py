@@ -6,7 +6,7 @@ import itertools
 import logging
 import secrets
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from toolcrib.approvals import quota
@@ -24,7 +24,7 @@ from toolcrib.core.result import Halt, denied
 from toolcrib.policy.access import ApprovalRequirement
 from toolcrib.policy.decision import Decision
 from toolcrib.policy.snapshot import Snapshot
-from toolcrib.resources.approval import CALLER_LABEL, MAX_FACTS, OPEN, REQUESTER_LABEL, CallerRecord, Phase
+from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
 from toolcrib.resources.base import MAX_SPEC_BYTES
 from toolcrib.resources.kinds import APPROVAL
 
@@ -32,7 +32,6 @@ MAX_PENDING = 50
 RETRY_SECONDS = 60
 """For how long a call whose outcome was lost is taken for a retry, from when it is first sent again."""
 _CLOCK_SKEW_SECONDS = 300
-_MAX_FACT_LENGTH = 4096
 log = logging.getLogger("toolcrib")
 
 
@@ -275,19 +274,11 @@ def _terms(decision: Decision, earlier: str | None) -> Json:
         "by": requirement.by,
         "count": requirement.people,
         **({"quorums": [quorum.wire() for quorum in requirement.quorums]} if requirement.quorums else {}),
-        **({"facts": _bounded(decision.facts_shown)} if decision.facts_shown else {}),
+        **({"facts": dict(decision.facts_shown)} if decision.facts_shown else {}),
         "why": " ".join((warning(earlier), *requirement.why) if earlier else requirement.why),
         **({"earlierAttempt": earlier} if earlier else {}),
         "askedAt": clock.stamp(timespec="microseconds"),
         "expiresAt": clock.stamp(requirement.expires_after, timespec="milliseconds"),
-    }
-
-
-def _bounded(facts: Mapping[str, str]) -> dict[str, str]:
-    """A fact that is too long becomes a JSON string that holds its start, so that each is still JSON."""
-    return {
-        name: text if len(text) <= _MAX_FACT_LENGTH else jsontext.dump(jsontext.clip(text, _MAX_FACT_LENGTH))
-        for name, text in sorted(facts.items())[:MAX_FACTS]
     }
 
 

@@ -9,7 +9,6 @@ from toolcrib.resources.base import GROUP, Condition, Model, ObjectName, ObjectO
 Phase = Literal["Pending", "Approved", "Denied", "Expired", "Cancelled", "Running", "Succeeded", "Failed", "Unknown"]
 OPEN = ("Pending", "Approved")
 Notice = Literal["None", "Request", "Reminder", "Outcome"]
-MAX_FACTS = 32
 REQUESTER_LABEL = f"{GROUP}/requester"
 CALLER_LABEL = f"{GROUP}/caller"
 
@@ -78,7 +77,7 @@ class ToolCallApprovalSpec(Model):
     """How many approvers it needed when it was made."""
     quorums: list[QuorumRecord] = Field(default=[], max_length=32)
     """The groups that those approvers had to come from. Every entry must be met."""
-    facts: dict[str, str] = Field(default={}, max_length=MAX_FACTS)
+    facts: dict[str, str] = Field(default={}, max_length=32)
     """The variables that policies show to approvers, each as JSON text, as they were when the call was made."""
     why: str
     """What asked for approval, after a warning if there is an `earlierAttempt`."""
