@@ -26,7 +26,7 @@ async def test_any_replica_can_wait_for_the_last_approver_and_nothing_runs(space
         waiting = asyncio.create_task(replica.decided(name, CAROL))
         await space.decide(name, "alice", reason="Checked")
         assert (await box.decided(name, CAROL, wait=0)).phase == "Pending"
-        assert (await box.decided(name, Caller(user="dave"))) == ("Gone", ())
+        assert (await box.decided(name, Caller(user="dave"), wait=0)) == ("Gone", ())
         await space.decide(name, "bob")
         assert await waiting == ("Approved", (("alice", "Approve", "Checked"), ("bob", "Approve", "")))
         assert replica.ran == [] and (await replica.resume(name, CAROL, arguments={"pin": 1})).status == "ok"
