@@ -19,3 +19,5 @@ class Settings(BaseModel):
     identity: str = Field(default_factory=lambda: f"{os.uname().nodename}/{os.getpid()}")
     listen: str | None = None
     webhook: str = Field(default_factory=lambda: os.environ.get("TOOLCRIB_APPROVAL_WEBHOOK", "").strip(), repr=False)
+    console_url: str = Field(default_factory=lambda: os.environ.get("TOOLCRIB_CONSOLE_URL", "").strip())
+    """Where people reach the console. Notices link to it."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
+from toolcrib.policy import quorums
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import REVISION, TOOL, labels_of
 from toolcrib.resources.server import SERVER_LABEL
-from toolcrib.resources.tool import ApprovalSettings
 from toolcrib.state import history
 from toolcrib.state.compile import compile_tool, restrictions_of
 from toolcrib.state.format import Revision
@@ -85,7 +85,7 @@ def restored(tool: Json, target: HistoryEntry, known: list[HistoryEntry]) -> Jso
     sensitive = {name for each in every for name in each.sensitive}
     health = target.served.restrictions.health_check
     restrictions = {
-        "approval": ApprovalSettings.strictest(approvals).wire() if approvals else None,
+        "approval": quorums.as_one(approvals).wire() if approvals else None,
         "requiredPermissions": sorted({name for each in every for name in each.required_permissions}) or None,
         "requiredPolicies": sorted({name for each in every for name in each.required_policies}) or None,
         "sensitive": sorted(sensitive & target.served.argument_names) or None,

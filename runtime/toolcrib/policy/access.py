@@ -9,6 +9,7 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied, unavailable
 from toolcrib.policy.expression import Outcome
 from toolcrib.policy.policy import BoundRule, Policy
+from toolcrib.policy.quorums import Quorum, quorums_of
 from toolcrib.resources.base import seconds
 from toolcrib.resources.tool import ApprovalSettings, NamedRestrictions
 
@@ -24,6 +25,7 @@ class ApprovalRequirement(NamedTuple):
     expires_after: float
     why: tuple[str, ...]
     rule: str
+    quorums: tuple[Quorum, ...] = ()
 
     @property
     def reason(self) -> Reason:
@@ -73,7 +75,8 @@ def _requirement(asks: Sequence[tuple[ApprovalSettings, str, str]]) -> ApprovalR
     strictest = ApprovalSettings.strictest([settings for settings, _, _ in asks])
     rule = min(rule for settings, _, rule in asks if (settings.by, settings.count) == (strictest.by, strictest.count))
     reasons = tuple(sorted({why for _, why, _ in asks}))
-    return ApprovalRequirement(strictest.by, strictest.count, seconds(strictest.expires_after), reasons, rule)
+    quorums = quorums_of(settings for settings, _, _ in asks)
+    return ApprovalRequirement(strictest.by, strictest.count, seconds(strictest.expires_after), reasons, rule, quorums)
 
 
 def sentence(rule: BoundRule, outcome: Outcome = True) -> str:

@@ -105,6 +105,7 @@ class Decision(Struct, frozen=True, eq=False):
         if self.refusal or not (needed := self.requirement):
             return self.refusal.result.text if self.refusal else "Nothing stops this call."
         who = "the caller's confirmation" if needed.by == "Caller" else f"{needed.people} approver(s)"
+        who += f", with {' and '.join(map(str, needed.quorums))}" if needed.quorums else ""
         return f"It needs {who}. {' '.join(needed.why)}"
 
     @property

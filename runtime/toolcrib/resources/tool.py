@@ -28,18 +28,24 @@ from toolcrib.resources.http import Http, secret_names
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./:-]+$", max_length=253)]
 _HOST_PORT = r"^((\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
 _ALONE = "a caller confirms alone: leave count out"
+_NO_GROUPS = "groups are for approvers: leave them out, or use by: Approver"
 IMPLEMENTATIONS = ("builtin", "http", "mcp", "python")
 
 
 class ApprovalSettings(Model):
     """Who must approve a call, and how soon."""
 
-    model_config = with_rules(("!has(self.by) || self.by != 'Caller' || !has(self.count) || self.count == 1", _ALONE))
+    model_config = with_rules(
+        ("!has(self.by) || self.by != 'Caller' || !has(self.count) || self.count == 1", _ALONE),
+        ("!has(self.by) || self.by != 'Caller' || !has(self.groups)", _NO_GROUPS),
+    )
 
     by: Literal["Approver", "Caller"] = "Approver"
     """Approver: people with the RBAC verb `approve` on the Tool. Caller: the user in the chat."""
     count: int = Field(default=1, ge=1, le=16)
     """How many different people must approve."""
+    groups: list[Word] | None = Field(default=None, min_length=1, max_length=16)
+    """Only members of any of these Kubernetes groups count. They still need the verb `approve`."""
     expires_after: Duration = "10m"
     """How long the call may take to be approved and resumed."""
 
@@ -47,11 +53,13 @@ class ApprovalSettings(Model):
     def _caller_is_alone(self) -> Self:
         if self.by == "Caller" and self.count != 1:
             raise ValueError(_ALONE)
+        if self.by == "Caller" and self.groups:
+            raise ValueError(_NO_GROUPS)
         return self
 
     @staticmethod
     def strictest(every: "Sequence[ApprovalSettings]") -> "ApprovalSettings":
-        """The most people that any of them needs, within the least time that any allows."""
+        """The most people that any of them needs, within the least time that any allows. For groups, see `quorums`."""
         most = max(every, key=lambda each: (each.by == "Approver", each.count))
         return most.model_copy(update={"expires_after": min((each.expires_after for each in every), key=seconds)})
 

@@ -55,6 +55,7 @@ class BlockingToolbox:
     refuse = _awaited(Toolbox.refuse)
     resume = _awaited(Toolbox.resume)
     confirm = _awaited(Toolbox.confirm)
+    decided = _awaited(Toolbox.decided)
     cancel_pending = _awaited(Toolbox.cancel_pending)
 
     def __init__(self, opening: Opening) -> None:

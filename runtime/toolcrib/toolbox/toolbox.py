@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -12,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
+from toolcrib.approvals import waiting
 from toolcrib.approvals.service import ApprovalService
 from toolcrib.approvals.store import ClusterStore, MemoryStore, Store
 from toolcrib.clients.http import HttpClient
@@ -163,6 +165,7 @@ class Toolbox:
 
     async def aclose(self) -> None:
         self.catalogue.close()
+        self.approvals.closed = True
         give_up = time.monotonic() + 5
         while self._path.open_calls and time.monotonic() < give_up:
             await asyncio.sleep(0.01)
@@ -264,6 +267,12 @@ class Toolbox:
         """Gives the user's answer to a call that needs `by: Caller`, and returns the call's result."""
         call = self._begin(self._request("", arguments, caller))
         return await self._path.conclude(call, self._path.resume(call, approval, approve is True))
+
+    async def decided(
+        self, approval: str, caller: Caller | None = None, *, wait: float = math.inf
+    ) -> waiting.ApprovalState:
+        """Waits until a pending call is approved, denied, expired or cancelled. It runs nothing: `resume` does."""
+        return await waiting.decided(self.approvals, approval, self.identify(caller), wait)
 
     async def cancel_pending(self, caller: Caller | None = None) -> list[str]:
         """Cancels the calls of this caller's session that have not run, and returns their approvals' names."""

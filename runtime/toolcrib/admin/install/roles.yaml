@@ -38,7 +38,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [toolcrib-digest-key]
+    resourceNames: [toolcrib-digest-key, toolcrib-webhooks]
     verbs: [get]
 ---
 # Tools' Secrets are not here: grant each by name, with get, list and watch.
