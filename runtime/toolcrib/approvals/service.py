@@ -22,6 +22,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, denied
 from toolcrib.policy.access import ApprovalRequirement
+from toolcrib.policy.decision import Decision
 from toolcrib.policy.snapshot import Snapshot
 from toolcrib.resources.approval import CALLER_LABEL, OPEN, REQUESTER_LABEL, CallerRecord, Phase
 from toolcrib.resources.base import MAX_SPEC_BYTES
@@ -65,6 +66,7 @@ class ApprovalService:
         """The caller label and the size of each approval that is on its way to the store."""
         self.stops, self._revoking = StopMemory(store), asyncio.Lock()
         self._asking: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self.closed = False
 
     async def owned(self, name: str, caller: Caller) -> Json:
         await self.store.open()
@@ -92,15 +94,10 @@ class ApprovalService:
         record = record_of(caller)
         return [item for item in self.store.known.of_caller(label_of(caller)) if item["spec"]["caller"] == record]
 
-    async def open(
-        self,
-        call: Json,
-        tool_uid: str,
-        caller: Caller,
-        requirement: ApprovalRequirement,
-        charge: Callable[[], Awaitable[None]],
-    ) -> str:
+    async def open(self, call: Json, decision: Decision, charge: Callable[[], Awaitable[None]]) -> str:
         """The approval for this exact call: one that is under way or lost, or a new one, for which `charge` runs."""
+        caller, requirement = decision.request.caller, decision.requirement
+        assert requirement
         if len(call["arguments"].encode()) > MAX_SPEC_BYTES:
             limit = f"the limit of {MAX_SPEC_BYTES // 1024} KiB for a call that needs approval"
             raise Halt("invalid", Reason.ARGUMENTS_TOO_LARGE, f"The arguments are over {limit}.", advice=" Send less.")
@@ -117,7 +114,7 @@ class ApprovalService:
                     if earlier and await self._is_retry(earlier, requirement):
                         return earlier
                     with ClusterError.ignoring(409):
-                        await self._create(name, call | _terms(tool_uid, requirement, earlier), caller, charge)
+                        await self._create(name, call | _terms(decision, earlier), caller, charge)
                         return name
                 approval = await self.store.get(name)
                 if approval and call.items() <= approval["spec"].items() and _under_way(approval):
@@ -268,12 +265,16 @@ class ApprovalService:
                     return
 
 
-def _terms(tool_uid: str, requirement: ApprovalRequirement, earlier: str | None) -> Json:
+def _terms(decision: Decision, earlier: str | None) -> Json:
     """The part of a new approval's spec that identical calls need not share."""
+    requirement = decision.requirement
+    assert decision.tool and requirement
     return {
-        "toolUid": tool_uid,
+        "toolUid": decision.tool.state.uid,
         "by": requirement.by,
         "count": requirement.people,
+        **({"quorums": [quorum.wire() for quorum in requirement.quorums]} if requirement.quorums else {}),
+        **({"facts": dict(decision.facts_shown)} if decision.facts_shown else {}),
         "why": " ".join((warning(earlier), *requirement.why) if earlier else requirement.why),
         **({"earlierAttempt": earlier} if earlier else {}),
         "askedAt": clock.stamp(timespec="microseconds"),

@@ -96,6 +96,7 @@ rules:
   - secrets
   resourceNames:
   - toolcrib-digest-key
+  - toolcrib-webhooks
   verbs:
   - get
 ---

@@ -113,6 +113,36 @@ spec:
                 description: How many approvers it needed when it was made.
                 minimum: 1
                 type: integer
+              quorums:
+                description: The groups that those approvers had to come from. Every entry must be met.
+                items:
+                  properties:
+                    groups:
+                      description: A member of any of these counts.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    count:
+                      description: How many different members must approve.
+                      minimum: 1
+                      type: integer
+                  required:
+                  - groups
+                  - count
+                  type: object
+                maxItems: 32
+                type: array
+              facts:
+                additionalProperties:
+                  type: string
+                description: The variables that policies show to approvers, each as JSON text, as they were when
+                  the call was made.
+                maxProperties: 32
+                type: object
               why:
                 description: What asked for approval, after a warning if there is an `earlierAttempt`.
                 type: string
@@ -145,6 +175,19 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'Approves these arguments in place of the call''s: all of them, as an object
                         or as one JSON string.'
+                    groups:
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 512
+                      type: array
+                      description: 'The person''s groups, which the API server checks. Omitted: they count toward
+                        every one of `spec.quorums`.'
+                    vouchedBy:
+                      type: string
+                      description: The account that recorded the decision for this person. It needs the RBAC verb
+                        `vouch`.
                   required:
                   - verdict
                   type: object
@@ -187,6 +230,28 @@ spec:
               required:
                 type: integer
                 description: The approvers needed now, where the policy has changed since the call was made.
+              quorums:
+                items:
+                  properties:
+                    groups:
+                      description: A member of any of these counts.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    count:
+                      description: How many different members must approve.
+                      minimum: 1
+                      type: integer
+                  required:
+                  - groups
+                  - count
+                  type: object
+                type: array
+                description: The groups needed now, where the policy has changed since the call was made.
               approvers:
                 description: The people whose approvals count.
                 items:
@@ -217,8 +282,18 @@ spec:
                 description: 'For an Unknown call that was sent again: until this time, sending it once more makes
                   no new request.'
               announced:
-                description: 'Whether the Event and the webhook have gone out. Default: `false`.'
+                description: 'Whether the Event has gone out, and the webhooks have been chosen. Default: `false`.'
                 type: boolean
+              notices:
+                additionalProperties:
+                  enum:
+                  - None
+                  - Request
+                  - Reminder
+                  - Outcome
+                  type: string
+                description: 'The last notice that each webhook has taken: `operator`, `namespace` or `group/NAME`.'
+                type: object
               collected:
                 description: 'Whether the caller has been told of a denial. Default: `false`.'
                 type: boolean

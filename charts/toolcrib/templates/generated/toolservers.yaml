@@ -272,6 +272,16 @@ spec:
                         maximum: 16
                         minimum: 1
                         type: integer
+                      groups:
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                        description: Only members of any of these Kubernetes groups count. They still need the verb
+                          `approve`.
                       expiresAfter:
                         description: 'How long the call may take to be approved and resumed. Default: `10m`.'
                         maxLength: 32
@@ -284,6 +294,8 @@ spec:
                     x-kubernetes-validations:
                     - message: 'a caller confirms alone: leave count out'
                       rule: '!has(self.by) || self.by != ''Caller'' || !has(self.count) || self.count == 1'
+                    - message: 'groups are for approvers: leave them out, or use by: Approver'
+                      rule: '!has(self.by) || self.by != ''Caller'' || !has(self.groups)'
                     description: Makes every call wait for a person.
                   healthCheck:
                     properties:
