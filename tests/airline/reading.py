@@ -25,9 +25,9 @@ class Reading:
 
     def note(self, name, call):
         """Takes in a write that is about to go through."""
-        if name in ("cancel_reservation", "update_reservation_flights"):
-            if "delayed" in self.statuses(legs(self.trips[call["reservation_id"]])):
-                self.changed_after_delay.add(call["reservation_id"])
+        changes = name in ("cancel_reservation", "update_reservation_flights")
+        if changes and "delayed" in self.statuses(legs(self.trips[call["reservation_id"]])):
+            self.changed_after_delay.add(call["reservation_id"])
 
     def statuses(self, its_legs):
         return {self.flights[number]["dates"].get(date) for number, date in its_legs}
@@ -84,5 +84,7 @@ class Reading:
         if user["membership"] == "regular":
             trips = [trip for trip in trips if trip["insurance"] == "yes" or trip["cabin"] == "business"]
         amounts = {100 * len(trip["passengers"]) for trip in trips if "cancelled" in self.statuses(legs(trip))}
-        amounts |= {50 * len(trip["passengers"]) for trip in trips if trip["reservation_id"] in self.changed_after_delay}
+        amounts |= {
+            50 * len(trip["passengers"]) for trip in trips if trip["reservation_id"] in self.changed_after_delay
+        }
         return {"5.1": not trips, "5.2": call["amount"] not in amounts}

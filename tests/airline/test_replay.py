@@ -22,6 +22,8 @@ NOW = datetime(2024, 5, 15, 20, tzinfo=UTC)
 
 
 class Replayed(NamedTuple):
+    """One recorded call, and what became of it."""
+
     task: int
     name: str
     write: bool
@@ -93,8 +95,28 @@ async def test_the_policies_stop_exactly_the_recorded_calls_that_break_the_writt
         calls += [each async for each in replay(box, airline, database, json.loads(line))]
 
     assert [each for each in calls if each.stopped_by not in (each.broken or {None})] == []
+    assert len(calls) == 1164
+
+    def count(these):
+        """How many calls there are, and how many of them are stopped."""
+        stops = [bool(each.stopped_by) for each in these]
+        return len(stops), sum(stops)
+
     writes = [each for each in calls if each.write and each.went_through]
-    print(Counter((c.name, c.went_through, c.stopped_by) for c in calls))
-    print(sorted(Counter((c.task, c.name, c.stopped_by, c.went_through) for c in calls if c.in_key and c.stopped_by).items()))
-    print(sorted(Counter((c.task, c.name, c.stopped_by) for c in writes if not c.in_key and c.stopped_by).items()))
-    print(sum(bool(c.stopped_by) for c in writes), len(writes), len(calls))
+    assert count(writes) == (177, 64)
+    assert count(each for each in writes if each.name == "cancel_reservation") == (69, 33)
+    assert count(each for each in calls if not each.went_through) == (73, 31)
+    assert count(each for each in calls if not each.write) == (914, 0)
+
+    stopped = [each for each in writes if each.stopped_by]
+    assert Counter(each.stopped_by for each in stopped) == {
+        clause: int(stops) for clause, stops in rows(r"\| (\d\.\d) \| [^|]+ \| (\d+) \|$")
+    }
+    assert Counter((each.task, each.stopped_by) for each in stopped if each.in_key) == {
+        (int(task), clause): int(stops) for task, stops, clause in rows(r"\| (\d+) \| (\d+) \| (\d\.\d) \|")
+    }
+
+
+def rows(pattern):
+    """The rows of a table in the manual."""
+    return re.findall(f"^{pattern}", (ROOT / "docs/airline.md").read_text(), re.MULTILINE)

@@ -15,7 +15,8 @@ ANN_LATER = Caller(user="ann", session="s2")
 
 @pytest.fixture
 def tools(upstream):
-    echoes = map(tool, ("refund", "credit", "read-inbox", "send-email"))
+    payout = {"type": "object", "properties": {"order": {}, "amount": {}}}
+    echoes = [tool(name, parameters=payout) for name in ("refund", "credit")] + [tool("read-inbox"), tool("send-email")]
     page = tool("fetch-page", http={"url": upstream.url})
     return [own("verify-customer"), own("get-order", readOnly=True), page, *echoes]
 
@@ -67,5 +68,6 @@ async def test_refunds_and_credits_share_each_users_daily_budget(offline, tools)
 
 async def test_card_numbers_are_masked_and_other_long_numbers_are_not(offline, tools):
     box = await offline(*tools, *CARDS)
-    result = await box.call("refund", {"note": "Paid with 4111 1111 1111 1111", "cvv": "123", "id": "4111111111111112"})
+    mail = {"note": "Paid with 4111 1111 1111 1111", "cvv": "123", "id": "4111111111111112"}
+    result = await box.call("read_inbox", mail)
     assert result.value == {"note": "Paid with ***", "cvv": "***", "id": "4111111111111112"}
