@@ -115,8 +115,8 @@ class Served:
         return answer
 
     @contextlib.asynccontextmanager
-    async def client(self, token, version, **options):
-        async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=30) as http:
+    async def client(self, token, version, headers=(), **options):
+        async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"} | dict(headers), timeout=30) as http:
             transport = streamable_http_client(f"{self.url}/mcp", http_client=http)
             async with Client(transport, mode="legacy" if version == LEGACY else "auto", **options) as client:
                 assert client.protocol_version == version

@@ -1,5 +1,6 @@
 """The OpenAI Agents SDK: `attach(agent, box, caller)`, and `run_config(box, caller)` for its runs."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -33,6 +34,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Result
 from toolcrib.integrations import returns, shared
+from toolcrib.integrations.barrier import in_step
 from toolcrib.integrations.returns import Part, Returned
 from toolcrib.integrations.shared import Bridge, CallerSource, Narrowing
 from toolcrib.toolbox.toolbox import Toolbox
@@ -183,7 +185,9 @@ class _Tools:
         bridge, notes = self._bridge, _Notes(self._agent, context)
         if held := notes.read().get(call_id):
             return "request" in held
-        if (await bridge.box.check(name, arguments, bridge.caller(context))).status != "pending":
+        async with in_step(context) if bridge.box.catalogue.snapshot.policies.writers else contextlib.nullcontext():
+            pauses = await bridge.would_pause(context, name, arguments)
+        if not pauses:
             return False
         result = await bridge.call(context, name, arguments)
         pending = result.status == "pending"

@@ -76,6 +76,11 @@ class Bridge(Generic[Context]):
         with _running_in(context):
             return await self.box.call(name, arguments, self.caller(context))
 
+    async def would_pause(self, context: Context, name: str, arguments: Any) -> bool:
+        """Whether the call needs approval. Its lookups run, and their functions may take the run's context."""
+        with _running_in(context):
+            return (await self.box.check(name, arguments, self.caller(context))).status == "pending"
+
     async def refuse(self, context: Context, name: str) -> Result:
         return await self.box.refuse(name, self.caller(context))
 

@@ -164,8 +164,8 @@ class Inquiry:
 
 
 def as_fact(result: Result) -> Any:
-    """A result's value as plain JSON. Many MCP servers have no structured content, and put the JSON in a text block."""
-    if result.content and type(result.value) is str and result.value.lstrip().startswith(("{", "[")):
+    """A result's value as plain JSON. Many MCP servers, and all of AgentScope's tools, give their JSON as text."""
+    if type(result.value) is str and result.value.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError):
             return jsontext.parse(result.value)
     return from_json(to_json(result.value, inf_nan_mode="strings"))
