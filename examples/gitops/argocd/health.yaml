@@ -18,6 +18,7 @@ data:
     end
     return {status = health, message = ready.reason .. ": " .. (ready.message or "")}
   resource.customizations.health.toolcrib.dev_ToolPolicy: *ready
+  resource.customizations.health.toolcrib.dev_ClusterToolPolicy: *ready
   resource.customizations.health.toolcrib.dev_ToolServer: *ready
   resource.customizations.health.toolcrib.dev_ToolCallApproval: |
     local health = {

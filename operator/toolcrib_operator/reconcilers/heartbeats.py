@@ -1,7 +1,7 @@
 """Follows the Leases in which Toolboxes report, and derives the conditions Propagated and Healthy from them."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from toolcrib.clients.kubernetes.informer import Change
 from toolcrib.core.jsontext import Json, clip
@@ -25,6 +25,8 @@ class HeartbeatTracker:
         """Whether the operator and every Toolbox have Redis."""
         self.on_redis_change: list[Work] = []
         """Jobs to queue when `all_have_redis` changes."""
+        self.on_report: list[Callable[[], None]] = []
+        """What to call when a Toolbox comes, goes, or reports something new."""
         self.dependents: dict[Kind, tuple[Collection[str], Work]] = {}
         """For each kind that takes conditions from here: a live view of its names, and the job that reconciles one."""
         self._pods: dict[str, Pod] = {}
@@ -56,7 +58,13 @@ class HeartbeatTracker:
         if self.all_have_redis != had_redis:
             for work in self.on_redis_change:
                 scope.queue.add(work)
+        for notify in self.on_report:
+            notify()
         return True
+
+    @property
+    def pods(self) -> Collection[Pod]:
+        return self._pods.values()
 
     def _schedule_sweep(self) -> None:
         if self._last_heard:

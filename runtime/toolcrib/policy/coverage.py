@@ -7,11 +7,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from toolcrib.core.errors import SpecError
+from toolcrib.policy import hosts
 from toolcrib.policy.policy import Policy
+from toolcrib.policy.selection import Selection, server_of
 from toolcrib.resources.selectors import ToolSelector, wildcards
 from toolcrib.resources.server import SERVER_LABEL, ToolServerSpec
 from toolcrib.resources.tool import default_name
 from toolcrib.state.format import ToolState
+
+_NO_TOOL = SpecError(("spec", "tools"), "selects no Tool")
 
 
 class Coverage(NamedTuple):
@@ -53,7 +57,9 @@ class ToolIndex:
         if selector.groups:
             keys = [(group,) for group in selector.groups]
         elif not keys:
-            keys = [name for pattern in selector.names or () for name in self._starting(pattern)]
+            if not selector.names:
+                return self._all
+            keys = [name for pattern in selector.names for name in self._starting(pattern)]
         return {id(state): state for key in keys for state in self._by.get(key, ())}.values()
 
 
@@ -70,6 +76,8 @@ def may_select_server(selector: ToolSelector | None, name: str, server: ToolServ
         (selector.groups is None or server.template.group in selector.groups)
         and (selector.match_labels or {}).items() <= labels.items()
         and any(_may_name(pattern, name, server) for pattern in selector.names or ["*"])
+        and (selector.servers is None or name in selector.servers)
+        and (selector.types is None or ("mcp" if server.mcp else "http") in selector.types)
     )
 
 
@@ -83,28 +91,71 @@ def coverage(policy: Policy, index: ToolIndex) -> Coverage:
     states = index.candidates(None if policy.stopped else policy.tools)
     selected = [state for state in states if policy.selects_tool(state)]
     servers = {name: spec for name, spec in index.servers.items() if may_select_server(policy.tools, name, spec)}
-    if not selected and not servers:
-        return Coverage(0, [SpecError(("spec", "tools"), "selects no Tool")], [])
-    unknown = [] if servers else list(_unknown_arguments(policy, selected))
-    return Coverage(len(selected), list(_idle_entries(policy, selected, servers)), unknown)
+    # The exceptions may leave no tool, as under default-deny when every tool is allowed. That is no mistake.
+    excepted, within = policy.spec and policy.spec.except_tools, selected
+    if excepted:
+        within = _matching(Selection(policy.tools), states)
+    if not within and not servers:
+        return Coverage(0, [_NO_TOOL], [])
+    idle: list[SpecError] = []
+    if policy.tools and not policy.stopped:
+        idle += _idle_entries("tools", policy.tools, within, servers, any_name=policy.restricts)
+    if excepted:
+        idle += _idle_entries("exceptTools", excepted, within, servers, any_name=not policy.restricts)
+    unknown = [] if servers or not selected else list(_unknown_arguments(policy, selected))
+    return Coverage(len(selected), idle, unknown)
 
 
-def _idle_entries(policy: Policy, selected: list[ToolState], servers: dict[str, ToolServerSpec]) -> Iterator[SpecError]:
-    if policy.tools is None or policy.stopped:
-        return
-    all_restrictions = [restrictions for state in selected for restrictions in state.all_restrictions]
+def combined(each: Sequence[Coverage]) -> Coverage:
+    """A policy's coverage of several namespaces. A part of it has no effect only if it has none in any of them."""
+
+    def common(lists: list[list[SpecError]]) -> list[SpecError]:
+        paths = [{error.path for error in errors} for errors in lists]
+        return [error for error in lists[0] if all(error.path in found for found in paths)] if lists else []
+
+    matching = [one.unmatched for one in each if _NO_TOOL not in one.unmatched]
+    unknown = common([one.unknown for one in each if one.selected])
+    return Coverage(sum(one.selected for one in each), common(matching) if matching else [_NO_TOOL], unknown)
+
+
+def _matching(selection: Selection, states: Iterable[ToolState]) -> list[ToolState]:
+    def matches(state: ToolState) -> bool:
+        other_names = state.resource, *state.aliases
+        return any(selection.restricts(each, other_names, state.revisions) for each in state.all_restrictions)
+
+    return list(filter(matches, states))
+
+
+def _idle_entries(
+    field: str, selector: ToolSelector, states: list[ToolState], servers: dict[str, ToolServerSpec], *, any_name: bool
+) -> Iterator[SpecError]:
+    """The entries of a selector that match none of these tools. With `any_name`, a tool's other names count."""
+
+    def idle(key: str, entries: list[str] | None, known: Callable[[str], object]) -> Iterator[SpecError]:
+        for place, entry in enumerate(entries or ()):
+            if not known(entry):
+                yield SpecError(("spec", field, key, place), f'"{entry}" selects no Tool')
+
+    all_restrictions = [restrictions for state in states for restrictions in state.all_restrictions]
     names = {restrictions.name for restrictions in all_restrictions}
-    if policy.restricts:
-        names.update(name for state in selected for name in (state.resource, *state.aliases))
-    for place, pattern in enumerate(policy.tools.names or ()):
+    if any_name:
+        names.update(name for state in states for name in (state.resource, *state.aliases))
+
+    def is_name(pattern: str) -> bool:
         known = pattern in names or any(map(wildcards([pattern]).match, names))
-        if not known and not any(_may_name(pattern, *server) for server in servers.items()):
-            yield SpecError(("spec", "tools", "names", place), f'"{pattern}" selects no Tool')
+        return known or any(_may_name(pattern, *server) for server in servers.items())
+
+    yield from idle("names", selector.names, is_name)
     groups = {restrictions.group for restrictions in all_restrictions}
     groups |= {server.template.group for server in servers.values()}
-    for place, group in enumerate(policy.tools.groups or ()):
-        if group not in groups:
-            yield SpecError(("spec", "tools", "groups", place), f'"{group}" selects no Tool')
+    yield from idle("groups", selector.groups, groups.__contains__)
+    revisions = [revision for state in states if selector.servers or selector.hosts for revision in state.revisions]
+    sources = {server_of(revision.restrictions, revision) for revision in revisions}
+    yield from idle("servers", selector.servers, {*sources, *servers}.__contains__)
+    if selector.hosts and not servers:
+        # A tool whose hosts are unknown matches every entry, and would hide a typing mistake.
+        reached = {host for revision in revisions for host in hosts.hosts_of(revision)} - {hosts.ANY}
+        yield from idle("hosts", selector.hosts, lambda entry: entry == hosts.ANY or hosts.among(entry, reached))
 
 
 def _unknown_arguments(policy: Policy, selected: list[ToolState]) -> Iterator[SpecError]:

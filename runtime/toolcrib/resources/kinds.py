@@ -12,10 +12,11 @@ class Kind(NamedTuple):
     api_version: str
     name: str
     plural: str
+    namespaced: bool = True
 
     def path(self, namespace: str | None, name: str = "") -> str:
         root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
-        scope = f"/namespaces/{namespace}" if namespace else ""
+        scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
         return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
 
     def new(self, metadata: Json, **fields: object) -> Json:
@@ -29,8 +30,10 @@ class Kind(NamedTuple):
 
 TOOL = Kind(API_VERSION, "Tool", "tools")
 POLICY = Kind(API_VERSION, "ToolPolicy", "toolpolicies")
+CLUSTER_POLICY = Kind(API_VERSION, "ClusterToolPolicy", "clustertoolpolicies", namespaced=False)
 APPROVAL = Kind(API_VERSION, "ToolCallApproval", "toolcallapprovals")
 SERVER = Kind(API_VERSION, "ToolServer", "toolservers")
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SECRET = Kind("v1", "Secret", "secrets")
 EVENT = Kind("v1", "Event", "events")

@@ -10,6 +10,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
 from toolcrib.resources.base import GROUP, STOP_LABEL
 from toolcrib.resources.kinds import POLICY, labels_of
+from toolcrib.state.cluster_policies import PREFIX
 
 TOOLBOX_LABEL = f"{GROUP}/toolbox"
 REPORT = f"{GROUP}/report"
@@ -27,6 +28,8 @@ class HeartbeatReport(BaseModel):
     """It has every change to the state up to this resource version. None while it starts, and serves nothing."""
     stops: dict[str, int] = {}
     """The generation of each stop, by uid."""
+    lifted: set[str] = set()
+    """The deleted stops, as `UID/GENERATION`, that it keeps in force until the operator lists the policies again."""
     unreadable: set[str] = set()
     """`Tool/NAME` or `ToolPolicy/NAME` for what it has received and cannot understand."""
     unhealthy: set[str] = set()
@@ -59,6 +62,15 @@ class Pod(NamedTuple):
         if kind == POLICY.name and STOP_LABEL in labels_of(resource):
             return self.report.stops.get(metadata["uid"], 0) >= int(metadata["generation"])
         return "stateVersion" in status and (self.report.position or 0) >= int(status["stateVersion"])
+
+    def has_cluster_policy(self, name: str, state_version: int) -> bool:
+        """`name` is the one that it has in the state, and `state_version` says when it entered this namespace's."""
+        return f"{POLICY.name}/{name}" not in self.report.unreadable and (self.report.position or 0) >= state_version
+
+    def has_cluster_stop(self, stop: Json) -> bool:
+        metadata = stop["metadata"]
+        readable = f"{POLICY.name}/{PREFIX}{metadata['name']}" not in self.report.unreadable
+        return readable and self.report.stops.get(metadata["uid"], 0) >= int(metadata["generation"])
 
 
 def named(pods: Iterable[Pod]) -> str:

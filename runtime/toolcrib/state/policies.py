@@ -56,6 +56,15 @@ def _policy_map(packed: bytes) -> Json:
     return CONFIG_MAP.new(metadata, binaryData={"policies.json.gz": base64.b64encode(packed).decode()})
 
 
+def with_lifted(config_map: Json, stops: set[str]) -> Json:
+    """Adds the keys of some deleted stops, to say that the policies were listed after those were deleted."""
+    return config_map | {"data": {"lifted": " ".join(sorted(stops))}} if stops else config_map
+
+
+def lifted_in(config_map: Json) -> set[str]:
+    return set(config_map.get("data", {}).get("lifted", "").split())
+
+
 def decode_policies(config_map: Json) -> list[Json] | Unreadable:
     try:
         state = json.loads(gzip.decompress(base64.b64decode(config_map["binaryData"]["policies.json.gz"])))

@@ -1,1 +1,1 @@
-"""The reconciler for ToolPolicies, with its record of which versions are in force."""
+"""The reconcilers for ToolPolicies and ClusterToolPolicies, with the record of which versions are in force."""

@@ -1,4 +1,4 @@
-"""Publishes a namespace's ToolPolicies, all in one ConfigMap, and writes the status of each."""
+"""Publishes a namespace's policies, all in one ConfigMap, and writes the status of each ToolPolicy."""
 
 import asyncio
 import math
@@ -7,22 +7,26 @@ import time
 from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
-from toolcrib.policy.coverage import ToolIndex, coverage
+from toolcrib.policy.coverage import Coverage, ToolIndex, coverage
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.kinds import CONFIG_MAP, POLICY, Kind
+from toolcrib.state.cluster_policies import is_cluster_wide
 from toolcrib.state.compile import check_size
 from toolcrib.state.format import Unreadable
 from toolcrib.state.freshness import is_observed
-from toolcrib.state.policies import POLICIES, decode_policies, encode_policies, policy_record
+from toolcrib.state.heartbeat import named
+from toolcrib.state.policies import POLICIES, decode_policies, encode_policies, policy_record, with_lifted
 from toolcrib_operator.reconcilers.heartbeats import HeartbeatTracker
+from toolcrib_operator.reconcilers.policies import status
+from toolcrib_operator.reconcilers.policies.cluster import ClusterToolPolicyReconciler
 from toolcrib_operator.reconcilers.policies.versions import PolicyVersions
 from toolcrib_operator.reconcilers.servers.reconciler import ToolServerReconciler
 from toolcrib_operator.reconcilers.tools.reconciler import ToolReconciler
-from toolcrib_operator.runtime.conditions import ready, stalled
 from toolcrib_operator.runtime.scope import Scope
 
 _LOST = {"name": "(being rebuilt)", "uid": "", "generation": 0, "spec": {}, "superseded": True}
 """Stands for policies that were published and then lost. It is not a valid policy, so it closes every tool."""
+_LIFTED_AT_ONCE = 200
 
 
 class ToolPolicyReconciler:
@@ -30,11 +34,21 @@ class ToolPolicyReconciler:
 
     The watch only says when to look. What is published always comes from a list, because a list shows all the policies
     as they were at one moment, and the cache may not.
+
+    There is one exception, so that a change to a ClusterToolPolicy costs one write in each namespace before it is in
+    force. It is taken from the cache and published beside the versions that were listed, which can only restrict.
+    Those are not retired until there has been another list.
     """
 
     def __init__(
-        self, scope: Scope, heartbeats: HeartbeatTracker, tools: ToolReconciler, servers: ToolServerReconciler
+        self,
+        scope: Scope,
+        heartbeats: HeartbeatTracker,
+        tools: ToolReconciler,
+        servers: ToolServerReconciler,
+        cluster_policies: ClusterToolPolicyReconciler,
     ) -> None:
+        self._cluster_policies = cluster_policies
         self._scope, self._heartbeats, self._tools, self._servers = scope, heartbeats, tools, servers
         self.compiled: dict[str, Policy] = {}
         """The policies as the cache has them. They are used only for status."""
@@ -43,12 +57,23 @@ class ToolPolicyReconciler:
         """`_versions`, encoded. None after they change."""
         self._too_large: set[str] = set()
         self._tool_index: ToolIndex | None = None
+        self._coverage: dict[str, tuple[Policy, Coverage]] = {}
+        """That of each ClusterToolPolicy, until the tools change."""
+        self._cluster_changed = False
+        """Whether the watches have brought a change to ClusterToolPolicies or labels that is not yet taken in."""
+        self._from_cache = False
+        """Whether `_versions` has taken in such a change since the last list."""
+        self._settled: dict[str, tuple[Json, int]] = {}
+        """Each ClusterToolPolicy that is published with no older version, and the state version since when."""
+        self._lifted: set[str] = set()
+        """The deleted stops that Toolboxes had reported before the last list."""
         self._changed_at = time.monotonic()
         """When the watch last brought a change that no list had shown."""
         self._listed_at = -math.inf
         self._lock = asyncio.Lock()
         heartbeats.dependents[POLICY] = self.compiled, self.reconcile
         heartbeats.on_redis_change.append(self._requeue_all)
+        heartbeats.on_report.append(self._on_report)
 
     def on_change(self, kind: Kind, change: Change) -> None:
         queue, name = self._scope.queue, change.latest["metadata"]["name"]
@@ -66,13 +91,29 @@ class ToolPolicyReconciler:
             # By then the old version has usually been retired, so the status is written once and not twice.
             queue.add_after(0.1, self.reconcile, name)
 
+    def on_cluster_change(self) -> None:
+        """A ClusterToolPolicy has changed, or the namespace's labels have."""
+        self._cluster_changed = True
+        self._scope.queue.add(self._publish_and_requeue)
+
+    def _on_report(self) -> None:
+        self._cluster_policies.recount()
+        if self._reported_lifted() - self._lifted:
+            self._changed_at = time.monotonic()
+            self._scope.queue.add(self._publish_and_requeue)
+
+    def _reported_lifted(self) -> set[str]:
+        """The deleted stops that Toolboxes keep in force until there is a new list. See toolbox/sources/stops.py."""
+        return set(sorted({key[:64] for pod in self._heartbeats.pods for key in pod.report.lifted})[:_LIFTED_AT_ONCE])
+
     def on_tools_changed(self) -> None:
         """A policy's status says what it selects. The delay lets many changes to Tools share one recount."""
-        self._tool_index = None
+        self._tool_index, self._coverage = None, {}
         self._scope.queue.add_after(0.2 + len(self._tools.states) / 1000, self._requeue_all)
 
     async def _requeue_all(self) -> None:
         """Queues one policy at a time, with room between them for the jobs that agents are waiting on."""
+        self._cluster_policies.recount()
         for name in list(self.compiled):
             self._scope.queue.add_after(0.005, self.reconcile, name)
             await asyncio.sleep(len(self._tools.states) / 100_000)
@@ -88,9 +129,14 @@ class ToolPolicyReconciler:
             if self._scope.get(POLICY, name) is resource:  # If it changed meanwhile, it has been queued again.
                 await self._update_status(resource, self.compiled[name])
 
+    @property
+    def _in_use(self) -> bool:
+        return bool(self.compiled or self._tools.states or self._scope.get(CONFIG_MAP, POLICIES))
+
     async def _publish_and_requeue(self) -> None:
         """Publishes, unless the namespace has nothing of Toolcrib's, and queues the statuses that may be affected."""
-        if self.compiled or self._tools.states or self._scope.get(CONFIG_MAP, POLICIES):
+        self._cluster_policies.recount()
+        if self._in_use:
             await self.publish()
         self._tools.on_policies_changed()
         for name in self._too_large:
@@ -101,17 +147,22 @@ class ToolPolicyReconciler:
         async with self._lock:
             if self._listed_at < max(listed_after, self._changed_at):
                 await self._list()
+            if self._cluster_changed:
+                self._take_from_cache()
             if self._config_map is None:
                 self._config_map, self._too_large = encode_policies(self._versions.records())
-            await self._scope.apply(CONFIG_MAP, self._config_map)
+            settled = self._versions.settled()
+            await self._scope.apply(CONFIG_MAP, with_lifted(self._config_map, self._lifted))
+            self._note_settled(settled)
         if self._versions.superseded:
             self._scope.slow_queue.add(self._retire_superseded)
 
     async def _list(self) -> None:
         # The list counts from when it was asked for, because a change that is seen while it runs may not be in it.
-        scope, started = self._scope, time.monotonic()
-        items, _ = await scope.cluster.list(POLICY, scope.namespace)
+        scope, started, lifted = self._scope, time.monotonic(), self._reported_lifted()
+        items, version = await scope.cluster.list(POLICY, scope.namespace)
         listed = {item["metadata"]["name"]: policy_record(item) for item in items}
+        listed |= await self._cluster_policies.source.at(version, scope.namespace)
         if self._listed_at == -math.inf:
             self._versions = PolicyVersions(self._last_published(listed))
         deleted = self._versions.latest.keys() - listed.keys()
@@ -120,9 +171,25 @@ class ToolPolicyReconciler:
             listed = self._versions.latest | listed
         if self._versions.advance(listed):
             self._config_map = None
-        self._listed_at = started
+        self._listed_at, self._from_cache, self._lifted = started, False, lifted
         for item in items:
             scope.cache(POLICY, item)
+
+    def _take_from_cache(self) -> None:
+        self._cluster_changed = False
+        own = {name: record for name, record in self._versions.latest.items() if not is_cluster_wide(name)}
+        if self._versions.advance(own | self._cluster_policies.source.cached(self._scope.namespace)):
+            self._config_map, self._from_cache = None, True
+
+    def _note_settled(self, records: list[Json]) -> None:
+        before, version = self._settled, version_of(self._scope.get(CONFIG_MAP, POLICIES))
+        self._settled = {}
+        for record in records:
+            if is_cluster_wide(name := record["name"]):
+                same = name in before and before[name][0] == record
+                self._settled[name] = record, min(before[name][1], version) if same else version
+        if self._settled != before:
+            self._cluster_policies.recount()
 
     def _last_published(self, listed: dict[str, Json]) -> list[Json]:
         """The records that an earlier operator left.
@@ -146,6 +213,9 @@ class ToolPolicyReconciler:
         """
         scope, versions = self._scope, self._versions
         if due := [old for old in versions.superseded if not versions.grace_left(old)]:
+            if self._from_cache:
+                self._changed_at = time.monotonic()
+                await scope.queue.run([(self._publish_and_requeue,)])
             await self._servers.catch_up()
             await self._tools.catch_up()
             versions.retire(due)
@@ -156,19 +226,31 @@ class ToolPolicyReconciler:
         if versions.superseded:
             scope.slow_queue.add_after(min(map(versions.grace_left, versions.superseded)), self._retire_superseded)
 
-    async def _update_status(self, resource: Json, policy: Policy) -> None:
+    def _coverage_of(self, policy: Policy) -> Coverage:
         self._tool_index = self._tool_index or ToolIndex(self._tools.states.values())
-        selected, unmatched, unknown = coverage(policy, self._tool_index)
-        warnings = [("NoMatch", str(error)) for error in unmatched[:20]]
-        warnings += [("UnknownArgument", str(error)) for error in unknown[:20]]
-        if not self._heartbeats.all_have_redis and any(rule.counter for rule in policy.rules):
-            warnings.append(("NoRedis", "Not every process has Redis, so some count their rate limits alone"))
-        conditions = ready("Published", "The policy is published.")
-        if problem := self._size_problem(resource) or policy.problem:
-            conditions = stalled("InvalidSpec", f"{problem}. It fails closed until this is fixed.")
-        elif warnings:
-            conditions = ready(warnings[0][0], f"{warnings[0][1]}.", warning=True)
-        fields: Json = {"selectedTools": selected, "warnings": [text for _, text in warnings]}
+        return coverage(policy, self._tool_index)
+
+    def standing_of(self, policy: Policy, *, selects: bool) -> status.Standing | None:
+        """How far a ClusterToolPolicy has got here. None if it has nothing to do with this namespace."""
+        name, heartbeats = policy.name, self._heartbeats
+        in_force = name in self._versions.latest or any(old.name == name for old in self._versions.superseded)
+        if not self._in_use or not (selects or in_force):
+            return None
+        if not selects:
+            return status.Standing(None, "an earlier version is still in force", False, True)
+        if name not in self._coverage or self._coverage[name][0] is not policy:
+            self._coverage[name] = policy, self._coverage_of(policy)
+        record, version = self._settled.get(name, (None, 0))
+        lag = "not yet published"
+        if record == policy.record and self._scope.get(CONFIG_MAP, POLICIES):
+            lag = named(pod for pod in heartbeats.pods if not pod.has_cluster_policy(name, version))
+        return status.Standing(self._coverage[name][1], lag, name in self._too_large, heartbeats.all_have_redis)
+
+    async def _update_status(self, resource: Json, policy: Policy) -> None:
+        covered, problem = self._coverage_of(policy), self._size_problem(resource) or policy.problem
+        warnings = status.warnings(policy, covered, redis=self._heartbeats.all_have_redis)
+        conditions = status.readiness(problem, warnings)
+        fields: Json = {"selectedTools": covered.selected, "warnings": [text for _, text in warnings]}
         # Toolboxes report stops one by one, and a policy has not propagated while an old version of it is in force.
         if not policy.is_stop and not any(old.name == policy.name for old in self._versions.superseded):
             fields["stateVersion"] = str(self._state_version(resource))

@@ -41,7 +41,7 @@ class PolicyVersions:
                     self.superseded.append(SupersededVersion(record["name"], None))
 
     def advance(self, listed: dict[str, Json]) -> bool:
-        """Takes in all the policies of one moment, and says whether any has changed."""
+        """Takes in all the policies, and says whether any has changed. By itself this never loosens anything."""
         changed = [name for name in self.latest | listed if self.latest.get(name) != listed.get(name)]
         self.superseded += [SupersededVersion(name, self.latest.get(name)) for name in changed]
         self.latest = listed
@@ -49,12 +49,19 @@ class PolicyVersions:
 
     def grace_left(self, old: SupersededVersion) -> float:
         """Seconds until the version may be retired. Only a deleted policy waits, and a lifted stop does not."""
-        deleted = old.record and old.record["spec"] and not old.record.get("stop") and old.name not in self.latest
+        record = old.record or {}
+        is_stop = record.get("stop") or record.get("clusterStop")
+        deleted = record.get("spec") and not is_stop and old.name not in self.latest
         return max(0, old.since + GRACE_SECONDS - time.monotonic()) if deleted else 0
 
     def retire(self, retired: list[SupersededVersion]) -> None:
         gone = set(retired)
         self.superseded = [old for old in self.superseded if old not in gone]
+
+    def settled(self) -> list[Json]:
+        """The policies that have no earlier version in force beside them."""
+        changing = {old.name for old in self.superseded}
+        return [record for name, record in self.latest.items() if name not in changing]
 
     def records(self) -> list[Json]:
         """What to publish. A policy is provisional while its creation or deletion is not yet retired.

@@ -210,7 +210,7 @@ def _seen_by_policies(state: ToolState | None) -> object:
     if state is None:
         return None
     selectable = [(each.name, each.group, each.labels, each.read_only) for each in state.all_restrictions]
-    return state.uid, selectable, state.aliases, [revision.argument_names for revision in state.revisions]
+    return state.uid, selectable, state.aliases, [revision.hash for revision in state.revisions]
 
 
 def _has_sensitive_arguments(state: ToolState) -> bool:

@@ -5,7 +5,8 @@ from pydantic import BaseModel
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.resources.base import GROUP, VERSION, rules
-from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL, Kind
+from toolcrib.resources.cluster_policy import ClusterToolPolicySpec, ClusterToolPolicyStatus
+from toolcrib.resources.kinds import APPROVAL, CLUSTER_POLICY, POLICY, SERVER, TOOL, Kind
 from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
 from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
@@ -14,6 +15,7 @@ from toolcrib.schemas.walk import rewrite
 MODELS: dict[Kind, tuple[type[BaseModel], type[BaseModel]]] = {
     TOOL: (ToolSpec, ToolStatus),
     POLICY: (ToolPolicySpec, ToolPolicyStatus),
+    CLUSTER_POLICY: (ClusterToolPolicySpec, ClusterToolPolicyStatus),
     SERVER: (ToolServerSpec, ToolServerStatus),
     APPROVAL: (ToolCallApprovalSpec, ToolCallApprovalStatus),
 }
@@ -87,15 +89,17 @@ def _crd(kind: Kind, columns: list[Json], *short_names: str) -> Json:
         "additionalPrinterColumns": [*columns, _column("Age", ".metadata.creationTimestamp", "date")],
         "schema": {"openAPIV3Schema": schema_of(kind)},
     }
-    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower(), "categories": ["toolcrib"]}
+    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
+    # With a cluster-scoped kind in the category, `kubectl get toolcrib` would fail for a namespace's own users.
+    categories = {"categories": ["toolcrib"]} if kind.namespaced else {}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{kind.plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
-            "names": names | ({"shortNames": list(short_names)} if short_names else {}),
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": names | categories | ({"shortNames": list(short_names)} if short_names else {}),
             "versions": [version],
         },
     }
@@ -133,6 +137,9 @@ def definitions() -> list[Json]:
     return [
         _crd(TOOL, tool_columns),
         _crd(POLICY, policy_columns, "tpol"),
+        _crd(
+            CLUSTER_POLICY, [_column("Namespaces", ".status.selectedNamespaces", "integer"), *policy_columns], "ctpol"
+        ),
         _crd(SERVER, [_column("Tools", ".status.tools", "integer"), *_READY]),
         _crd(APPROVAL, approval_columns, "tca"),
     ]

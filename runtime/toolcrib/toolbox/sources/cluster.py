@@ -18,7 +18,7 @@ from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import NOT_LOADED, PolicySet, Snapshot
 from toolcrib.resources.kinds import CONFIG_MAP, labels_of
 from toolcrib.state.format import STATE_LABEL, ToolState, Unreadable, decode_tool
-from toolcrib.state.policies import POLICIES, decode_policies
+from toolcrib.state.policies import POLICIES, decode_policies, lifted_in
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.sources.stops import Stops
 
@@ -61,8 +61,15 @@ class ClusterSource:
 
     @property
     def stops(self) -> dict[str, int]:
-        stops = self._stops.informer.objects.values()
-        return {stop["metadata"]["uid"]: stop["metadata"]["generation"] for stop in stops}
+        """The generation of each stop that is in force, by uid: the namespace's own, and those of the cluster."""
+        own = [stop["metadata"] for stop in self._stops.informer.objects.values()]
+        policies = self._catalogue.snapshot.policies.all
+        wide = [policy.record for policy in policies if policy.cluster_wide and policy.is_stop]
+        return {stop["uid"]: stop["generation"] for stop in sorted(own + wide, key=lambda stop: stop["generation"])}
+
+    @property
+    def lifted(self) -> set[str]:
+        return self._stops.unknown_to_operator
 
     def age(self) -> float:
         return time.monotonic() - min(informer.contact for informer in self._informers)
@@ -93,7 +100,7 @@ class ClusterSource:
         self._records = records = decode_policies(config_map)
         if not isinstance(records, Unreadable):
             self._records = [record for record in records if not record.get("stop")]
-            self._stops.note_state([record for record in records if record.get("stop")])
+            self._stops.note_state([record for record in records if record.get("stop")], lifted_in(config_map))
 
     def _policies(self) -> PolicySet:
         if self._records is None:

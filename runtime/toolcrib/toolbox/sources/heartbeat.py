@@ -53,6 +53,7 @@ class Heartbeat:
         loaded = {
             "position": 0 if closed else self._source.position,
             "stops": self._source.stops,
+            "lifted": self._source.lifted,
             "unreadable": set() if closed else unreadable,
             "unhealthy": {name for name, _ in unhealthy},
             "causes": _causes(unhealthy),

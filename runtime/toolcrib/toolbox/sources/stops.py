@@ -8,6 +8,10 @@ force until the state is known to have caught up, which the Toolbox learns in on
   copy also covers a Toolbox that starts after the stop was deleted, or whose watch on stops is behind.
 - If the operator does not do that soon, the Toolbox compares its state with the resources, and lifts the stop from the
   tools that are up to date.
+
+A Toolbox may not read ClusterToolPolicies, so under one it cannot make that comparison alone. It then waits for the
+operator. A stop that came and went while the operator was away never entered the state, so the Toolbox names it in its
+Lease. The operator lists the policies again, and names the stop in the state to say that it has.
 """
 
 import asyncio
@@ -41,6 +45,8 @@ class _Stop:
     in_state: bool = False
     released: bool = False
     """Whether the operator has taken it out of the state."""
+    confirmed: bool = False
+    """Whether the operator has listed the policies since it was deleted."""
 
 
 class Stops:
@@ -59,8 +65,17 @@ class Stops:
     def _deleted(self) -> dict[_Key, _Stop]:
         return {key: stop for key, stop in self._stops.items() if not stop.exists}
 
-    def note_state(self, records: list[Json]) -> None:
-        """Takes in the stops that the state holds."""
+    def _unconfirmed(self) -> dict[_Key, _Stop]:
+        """The deleted stops that cannot be lifted without the operator."""
+        waiting = {key: stop for key, stop in self._deleted().items() if not stop.confirmed}
+        return waiting if waiting and any(each.cluster_wide for each in self._catalogue.snapshot.policies.all) else {}
+
+    @property
+    def unknown_to_operator(self) -> set[str]:
+        return {_text(key) for key, stop in self._unconfirmed().items() if not stop.in_state}
+
+    def note_state(self, records: list[Json], confirmed: set[str]) -> None:
+        """Takes in the stops that the state holds, and the deleted ones that it names."""
         held = {_key(record): record for record in records}
         for key in held.keys() - self._stops.keys():
             # It may have been deleted long ago, so it ends no approvals here. The operator has seen to those.
@@ -68,6 +83,7 @@ class Stops:
         for key, stop in self._stops.items():
             stop.released = key not in held and (stop.in_state or stop.released)
             stop.in_state = key in held
+            stop.confirmed = not stop.exists and (stop.confirmed or _text(key) in confirmed)
         self._review()
 
     def _on_watch(self, changes: list[Change]) -> None:
@@ -104,6 +120,9 @@ class Stops:
         """Lifts the deleted stops from the tools that are up to date. Says whether that left none of them stopped."""
         if not (deleted := self._deleted()):
             return True
+        if self._unconfirmed():
+            self._catalogue.touch()  # So that the Lease is written.
+            return False
         try:
             current = await self._current_tools(deleted.values())
         except ClusterError as error:
@@ -129,7 +148,7 @@ class Stops:
             return frozenset()  # A namespace that is being deleted may lose its stops before its tools.
         policies, _ = await cluster.list(POLICY, cluster.namespace, metadata_only=True)
         listed = {_key(policy["metadata"]) for policy in policies}
-        loaded = [policy for policy in snapshot.policies.all if policy not in lifting]
+        loaded = [policy for policy in snapshot.policies.all if policy not in lifting and not policy.cluster_wide]
         may_grant = [policy for policy in loaded if not (policy.provisional or policy.record.get("superseded"))]
         if not {_key(each.record) for each in may_grant} <= listed <= {_key(each.record) for each in loaded}:
             return frozenset()
@@ -142,3 +161,7 @@ class Stops:
 
 def _key(fields: Json) -> _Key:
     return fields["uid"], fields["generation"]
+
+
+def _text(key: _Key) -> str:
+    return f"{key[0]}/{key[1]}"
