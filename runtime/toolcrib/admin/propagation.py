@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from toolcrib.admin.namespaces import by_namespace
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import LEASE, POLICY
@@ -11,8 +12,13 @@ from toolcrib.state.heartbeat import TOOLBOX_LABEL, Pod, named
 
 
 async def pods(cluster: Cluster) -> list[Pod]:
-    leases, _ = await cluster.list(LEASE, cluster.namespace, labelSelector=TOOLBOX_LABEL)
-    return sorted(map(Pod.of, leases), key=lambda pod: pod.name)
+    return (await pods_by_namespace(cluster, cluster.namespace)).get(cluster.namespace, [])
+
+
+async def pods_by_namespace(cluster: Cluster, namespace: str | None) -> dict[str, list[Pod]]:
+    """A `namespace` of None means all."""
+    leases, _ = await cluster.list(LEASE, namespace, labelSelector=TOOLBOX_LABEL)
+    return {name: sorted(map(Pod.of, own), key=lambda pod: pod.name) for name, own in by_namespace(leases).items()}
 
 
 def lagging(kind: str, resource: Json, every: list[Pod]) -> list[Pod]:

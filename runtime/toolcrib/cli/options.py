@@ -23,6 +23,7 @@ Context = Annotated[str | None, Option("--context", help="The kubeconfig context
 Kubeconfig = Annotated[Path | None, Option("--kubeconfig", help="Default: $KUBECONFIG, then ~/.kube/config.")]
 Files = Annotated[list[Path] | None, Option("--filename", "-f", help="Use these files or folders, and no cluster.")]
 Output = Annotated[Literal["table", "json", "yaml"], Option("--output", "-o", help="How to print.")]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Every namespace, whatever -n says.")]
 Print = Annotated[bool, Option("--print", help="Change nothing: print what to commit to Git.")]
 
 

@@ -1,13 +1,14 @@
 """`list`, `call` and `explain`: see, try and understand tools as a given caller."""
 
+import dataclasses
 import sys
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import CallerOptions, ClusterOptions, Files, Output
+from toolcrib.cli.options import AllNamespaces, CallerOptions, ClusterOptions, Files, Output
 
 Name = Annotated[str, Argument(help="The name that models call.")]
 Arguments = Annotated[str, Argument(help="A JSON object, or - to read one from standard input.")]
@@ -25,6 +26,7 @@ async def list_(
     limit: Annotated[int | None, Option(help="At most this many.")] = None,
     hidden: Annotated[bool, Option("--hidden", help="Show every tool, with the rule that hides it.")] = False,
     format: Annotated[Format | None, Option(help="Print the definitions that a model would be given.")] = None,
+    all_namespaces: AllNamespaces = False,
     *,
     caller: CallerOptions,
     files: Files = None,
@@ -32,19 +34,30 @@ async def list_(
     connection: ClusterOptions,
 ) -> None:
     """List the tools that a caller is offered."""
+    from toolcrib.admin import namespaces
     from toolcrib.admin.explain import look_only, overview
 
-    async with connection.toolbox(files) as box:
-        look_only(box.catalogue)
-        offered = box.tools(caller, format or "mcp", group=group, query=query, limit=limit)
-        if format:
-            return output.data(offered, form)
-        every = {row["name"]: row for row in overview(box.catalogue, caller)}
-        rows = [every[box.catalogue.resolve(entry["name"])] for entry in offered]
-        rows += [row for row in every.values() if hidden and not row["listed"] and group in (None, row["group"])]
-    if form != "table":
+    async def listed(namespace: str | None) -> list[Any]:
+        async with dataclasses.replace(connection, namespace=namespace).toolbox(files) as box:
+            look_only(box.catalogue)
+            offered = box.tools(caller, format or "mcp", group=group, query=query, limit=limit)
+            if format:
+                return offered
+            every = {row["name"]: row for row in overview(box.catalogue, caller)}
+            rows = [every[box.catalogue.resolve(entry["name"])] for entry in offered]
+            return rows + [r for r in every.values() if hidden and not r["listed"] and group in (None, r["group"])]
+
+    if not all_namespaces:
+        rows = await listed(connection.namespace)
+    elif files or format:
+        raise BadParameter("--all-namespaces goes with neither --filename nor --format")
+    else:
+        async with connection.cluster() as cluster:
+            found = await namespaces.in_each(await namespaces.with_state(cluster), listed)
+        rows = [{"namespace": namespace} | row for namespace, own in found.items() for row in own]
+    if format or form != "table":
         return output.data(rows, form)
-    return output.table(rows, ("name", "group", "type", "revision", "access", "rule"))
+    return output.table(rows, ["namespace"] * all_namespaces + ["name", "group", "type", "revision", "access", "rule"])
 
 
 async def call(
