@@ -13,11 +13,13 @@ import pytest
 from tests.harness import ROOT, Space, System, answers, names, policy, run, tool, until
 from tests.operator.test_crossing import DENY_NOBODY, calling, operator_paused
 from tests.teams import cluster_policy, only
-from toolcrib.admin import stops
+from toolcrib.admin import cluster_stops, stops
 from toolcrib.clients.kubernetes.cluster import Cluster
+from toolcrib.core.errors import ToolcribError
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import CLUSTER_POLICY, NAMESPACE, POLICY, SERVER, TOOL
 from toolcrib.state.policies import POLICIES, encode_policies
+from toolcrib_operator.reconcilers.policies.cluster_source import ClusterPolicySource
 
 GUARDED = {"guarded": "yes"}
 
@@ -245,6 +247,20 @@ async def quiet(relay, silent):
     await until(lambda: loop.time() - heard[-1] > 0.4)
 
 
+async def test_policies_and_labels_are_read_as_of_one_moment(space):
+    async def now():
+        return (await space.cluster.list(POLICY, space.name))[1]
+
+    source = ClusterPolicySource(space.cluster, [], lambda *_: None)
+    await space.cluster.create(CLUSTER_POLICY, cluster_policy("p", labels=GUARDED))
+    await label(space, **GUARDED)
+    guarded = await now()
+    await label(space, guarded=None)
+    unlabelled = await now()
+    await delete(space, CLUSTER_POLICY, "p")
+    assert [list(await source.at(version, space.name)) for version in (guarded, unlabelled)] == [["cluster:p"], []]
+
+
 async def test_a_baseline_loosens_only_after_a_policy_that_came_before(space, box, tmp_path):
     await space.put(cluster_policy("p"), tool("t"), tool("witness"))
     async with space.system.relayed_operator(space.name, tmp_path) as relay:
@@ -284,8 +300,9 @@ async def test_a_stop_for_every_namespace_holds_though_one_deletes_its_copy(spac
     ended, kept = [(await answers(box, name, "pending")).approval for name in ("pay", "asks")]
     waiting = (await other.toolcrib("approvals", "-A")).stdout.splitlines()[1:]
     assert sorted(line.split()[:2] for line in waiting) == sorted([[space.name, ended], [space.name, kept]])
-    for target, cause in ("--host=pay.test", "The hosts: 127.0.0.1"), ("--host=a:1", "no port"), ("pai", "no Tool"):
-        assert cause in (await space.toolcrib("disable", "-A", target, check=False)).stderr
+    for target, cause in ("host/pay.test", "The hosts: 127.0.0.1"), ("host/a:1", "no port"), ("tool/pai", "no Tool"):
+        with pytest.raises(ToolcribError, match=cause):
+            await cluster_stops.disable(space.cluster, stops.Target(*target.split("/")))
     async with other.connect() as second:
         said = (await space.toolcrib("disable", "-A", "--host=127.0.0.1", "--reason=Leak")).stdout
         assert [line.split() for line in said.splitlines()[-2:]] == [[each.name, "1/1", "-"] for each in (space, other)]
@@ -313,7 +330,8 @@ async def test_it_works_with_the_operator_away_and_fails_without_proof(space, ot
         done = await space.toolcrib("disable", "-A", "--all", "--timeout=1s", check=False)
         assert done.returncode and done.stderr.endswith(f"confirmed it in: {other.name}\n") and "deaf" in done.stdout
         await other.kubectl("delete", "lease", "deaf")
-    assert "cluster-stop-send-mail" in (await space.toolcrib("enable", "-A", "--all")).stdout
+    _, (remaining,) = await cluster_stops.enable(space.cluster, stops.Target("all"))
+    assert remaining.startswith("cluster-stop-send-mail")
     await space.put(tool("send-mail", name="renamed"))
     await answers(box, "renamed", "policy")
     await answers(box, "free", "ok")

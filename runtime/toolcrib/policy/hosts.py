@@ -26,10 +26,10 @@ def canonical(authority: str) -> str:
 
 
 def hosts_of(revision: Revision | None) -> Collection[str]:
-    """A registered function may connect anywhere. Inline source with no egress connects nowhere."""
+    """A registered function, or a server with no URL, may connect anywhere."""
     if revision and (python := revision.definition.python):
         return [canonical(entry) for entry in python.egress]
-    if revision and (target := revision.definition.http or revision.endpoint):
+    if revision and (target := revision.definition.http or revision.endpoint) and target.url:
         authority = target.url.split("/", 3)[2].partition("?")[0]
         return [canonical(authority), *_virtual_hosts(target.headers)]
     return [ANY]
