@@ -10,6 +10,7 @@ import uuid
 
 import pytest
 
+from tests.facts.shop import ANN, deny, remember
 from tests.harness import ROOT, Space, System, answers, names, policy, run, tool, until
 from tests.operator.test_crossing import DENY_NOBODY, calling, operator_paused
 from tests.teams import cluster_policy, only
@@ -17,8 +18,8 @@ from toolcrib.admin import cluster_stops, stops
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
 from toolcrib.resources import yamltext
-from toolcrib.resources.kinds import CLUSTER_POLICY, NAMESPACE, POLICY, SERVER, TOOL
-from toolcrib.state.policies import POLICIES, encode_policies
+from toolcrib.resources.kinds import CLUSTER_POLICY, CONFIG_MAP, LEASE, NAMESPACE, POLICY, SERVER, TOOL
+from toolcrib.state.policies import POLICIES, encode_policies, lifted_in
 from toolcrib_operator.reconcilers.policies.cluster_source import ClusterPolicySource
 
 GUARDED = {"guarded": "yes"}
@@ -61,6 +62,12 @@ async def counts(space, name, *expected):
     await until(reached)
 
 
+def lease(name, **report):
+    """That of a Toolbox which reports nothing further."""
+    annotations = {"toolcrib.dev/report": json.dumps(report)}
+    return LEASE.new({"name": name, "labels": {"toolcrib.dev/toolbox": "true"}, "annotations": annotations})
+
+
 def called(box):
     return [call for call in box.ran if call]
 
@@ -88,9 +95,7 @@ async def test_status_counts_across_namespaces_and_names_who_lags(space, other, 
             ["NAMESPACE", "NAME"],
             [space.name, "kept"],
         ]
-    report = {"toolcrib.dev/report": '{"position": 1}'}
-    lease = {"name": "behind", "labels": {"toolcrib.dev/toolbox": "true"}, "annotations": report}
-    await other.apply({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease})
+    await other.apply(lease("behind", position=1))
     assert f"{other.name} (behind)" in await space.reason("p", "Lagging", CLUSTER_POLICY, of="Propagated")
     await counts(space, "p", 2, 1, 3)
     await other.kubectl("delete", "lease", "behind")
@@ -185,6 +190,12 @@ async def test_a_namespaces_admin_finds_no_way_around_a_baseline(space, upstream
         server = SERVER.new({"name": "shop"}, spec={"mcp": {"url": f"{upstream.url}/discovery"}})
         await apply(server, tool("shop-refund", mcp={"server": "shop", "tool": "refund"}))
         await still_denied("shop_refund")
+
+        # A rule that runs the tool as a lookup.
+        front = policy("front", deny("lookup('looked_up', {}) == 1"), tools={"names": ["front"]})
+        await apply(refund(resource="looked-up", readOnly=True), tool("front"), front)
+        await still_denied("looked_up")
+        assert 'the lookup of "looked_up" failed: denied' in (await box.call("front")).text
 
         # The state.
         empty = encode_policies([])[0]
@@ -292,6 +303,46 @@ async def test_a_stop_that_the_operator_never_saw_holds_until_the_baseline_is_kn
         await answers(box, "witness", "ok", timeout=60)
     assert not called(box)
 
+    # A Toolbox may also ask when the operator has been back for long.
+    async def answered():
+        return "some/1" in lifted_in(await space.cluster.get(CONFIG_MAP, POLICIES))
+
+    await space.apply(lease("late", position=1, lifted=["some/1"]))
+    await until(answered)
+    await space.kubectl("delete", "lease", "late")
+
+
+async def test_a_baselines_memory_is_its_own_and_a_stop_ends_its_lookups(space, box):
+    reads, writes = deny("!memory.seen.exists(each, each)"), remember("seen")
+    await space.put(
+        cluster_policy("p", reads, deny("lookup('find', {}) != {}"), tools={"names": ["pay"]}),
+        policy("own", reads, deny("lookup('gone', {}) != {}"), tools={"names": ["other"]}),
+        *map(tool, ("pay", "other", "identify", "forge", "find")),
+    )
+
+    async def warned(name, kind, *expected):
+        async def reached():
+            warnings = (await space.cluster.get(kind, name))["status"].get("warnings", [])
+            return len(warnings) == len(expected) and all(map(str.__contains__, warnings, expected))
+
+        await until(reached)
+
+    await warned("own", POLICY, 'looks up "gone"', "reads memory.seen")
+    await space.put(policy("writer", writes, tools={"names": ["forge"]}))
+    await warned("own", POLICY, 'looks up "gone"')
+    await warned("p", CLUSTER_POLICY, f"readOnly: true in {space.name}", "reads memory.seen")
+    await space.put(tool("find", readOnly=True), cluster_policy("writer", writes, tools={"names": ["identify"]}))
+    await warned("p", CLUSTER_POLICY)
+    await space.reason("writer", "Loaded", CLUSTER_POLICY, of="Propagated")
+    await answers(box, "forge", "ok", caller=ANN)
+    assert (await answers(box, "pay", "policy", caller=ANN)).status == "denied"
+    await answers(box, "identify", "ok", caller=ANN)
+    assert (await box.call("pay", {}, ANN)).status == "ok"
+    stop = cluster_policy("stop", tools={"names": ["find"]})
+    stop["metadata"]["labels"] = {"toolcrib.dev/stop": "true"}
+    await space.put(stop)
+    await answers(box, "pay", "rule_error", caller=ANN)
+
 
 async def test_a_stop_for_every_namespace_holds_though_one_deletes_its_copy(space, other, box, upstream):
     pay = tool("pay", http={"url": upstream.url}, approval={})
@@ -321,12 +372,11 @@ async def test_a_stop_for_every_namespace_holds_though_one_deletes_its_copy(spac
 async def test_it_works_with_the_operator_away_and_fails_without_proof(space, other, box):
     await space.put(tool("send-mail"), tool("free"))
     await other.put(tool("mailer", name="send_mail"))
-    lease = {"name": "deaf", "labels": {"toolcrib.dev/toolbox": "true"}}
     await answers(box, "send_mail", "ok")
     with operator_paused(space):
         done = await space.toolcrib("disable", "-A", "send_mail", "--timeout=1500ms")
         assert "the operator has not confirmed" in done.stdout and names(box) == ["free"]
-        await other.apply({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease})
+        await other.apply(lease("deaf"))
         done = await space.toolcrib("disable", "-A", "--all", "--timeout=1s", check=False)
         assert done.returncode and done.stderr.endswith(f"confirmed it in: {other.name}\n") and "deaf" in done.stdout
         await other.kubectl("delete", "lease", "deaf")

@@ -207,6 +207,34 @@ async def test_a_policy_of_the_same_name_shares_no_rule_and_no_count(offline):
     ]
 
 
+@pytest.mark.parametrize(
+    "rule, spec, runs",
+    [
+        ({"action": "Deny"}, {}, False),
+        ({"action": "Deny"}, {"mode": "DryRun"}, True),
+        ({"action": "Deny"}, {"exceptCallers": {"agents": ["bot"]}}, True),
+        ({"action": "RequireApproval", "when": "args.n > 1"}, {}, False),
+        (
+            {"action": "Deny", "when": "variables.big"},
+            {"variables": [{"name": "big", "expression": "args.n > 2"}]},
+            True,
+        ),
+        ({"action": "Deny", "when": "lookup('read', {}) == 1"}, {}, False),
+        ({"action": "Budget", "budget": {"amount": "args.n", "limit": 9, "per": "1h", "by": "agent"}}, {}, False),
+        ({"action": "RateLimit", "rateLimit": {"calls": 1, "per": "1h"}}, {}, True),
+    ],
+)
+async def test_a_lookup_does_not_run_what_a_baseline_would_stop(offline, rule, spec, runs):
+    box = await offline(
+        *(tool("front"), tool("read", readOnly=True)),
+        policy("own", {"action": "Deny", "when": "lookup('read', {'n': 2}).n != 2"}, tools={"names": ["front"]}),
+        policy("hides", tools={"names": ["read"]}),
+        cluster_policy("baseline", rule, tools={"names": ["read"]}, **spec),
+    )
+    assert (await box.call("front")).reason == ("ok" if runs else "rule_error")
+    assert box.ran == [{"n": 2}, {}] * runs
+
+
 async def test_the_manuals_baseline_holds_whatever_a_tool_is_called(offline, tmp_path):
     baseline, selector, default_deny = samples("docs/how-to/teams.md", "yaml")
     (reference,) = samples("docs/reference/clustertoolpolicy.md", "yaml")

@@ -45,6 +45,10 @@ class ToolIndex:
                     self._by[key].append(state)
         self._names = sorted(key for key in self._by if isinstance(key, str))
 
+    def named(self, name: str) -> ToolState | None:
+        """The tool that models call by this name."""
+        return next((state for state in self._by.get(name, ()) if state.name == name), None)
+
     def _starting(self, pattern: str) -> list[str]:
         prefix = _fixed_start(pattern)
         return self._names[bisect_left(self._names, prefix) : bisect_left(self._names, f"{prefix}\U0010ffff")]
@@ -159,13 +163,13 @@ def _idle_entries(
 
 
 def _unknown_arguments(policy: Policy, selected: list[ToolState]) -> Iterator[SpecError]:
-    read = [(place, name) for place, rule in enumerate(policy.rules) if rule.when for name in rule.when.arguments]
+    read = [(path, name) for path, expression in policy.expressions.items() for name in sorted(expression.arguments)]
     declared = {name for state in selected if read for revision in state.revisions for name in revision.argument_names}
     known = ", ".join(sorted(declared)[:20]) or "none"
-    for place, name in sorted(read):
+    for path, name in read:
         if name not in declared:
             cause = f"reads args.{name}, which no selected tool has (they have: {known})"
-            yield SpecError(("spec", "rules", place, "when"), cause)
+            yield SpecError(path, cause)
 
 
 def unmet_requirements(state: ToolState, versions_of: Callable[[str], Sequence[Policy] | None]) -> dict[str, str]:

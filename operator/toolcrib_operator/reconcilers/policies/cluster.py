@@ -1,7 +1,7 @@
 """Passes each change to a ClusterToolPolicy on to the namespaces, and writes its status from what they report."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from toolcrib.clients.kubernetes.cluster import Cluster
@@ -66,21 +66,25 @@ class ClusterToolPolicyReconciler:
         for name in self._compiled:
             self._scope.slow_queue.add(self.reconcile, name)
 
+    def _selecting(self, namespace: str) -> Iterator[Policy]:
+        for name, (policy, _) in self._compiled.items():
+            if self.source.records[name].namespaces.selects(self.source.labels.get(namespace, {})):
+                yield policy
+
     async def reconcile(self, name: str) -> None:
         if not (resource := self._scope.get(CLUSTER_POLICY, name)):
             return
-        policy, problem = self._compiled[name]
-        selector, every = self.source.records[name].namespaces, {}
+        (policy, problem), selector, every = self._compiled[name], self.source.records[name].namespaces, {}
         for namespace, reconcilers in list(self._namespaces.items()):
-            selects = selector.is_empty or selector.selects(self.source.labels.get(namespace, {}))
-            if standing := reconcilers.policies.standing_of(policy, selects=selects):
+            selects = selector.selects(self.source.labels.get(namespace, {}))
+            if standing := reconcilers.policies.standing_of(policy, self._selecting(namespace), selects=selects):
                 every[namespace] = standing
             await asyncio.sleep(0)  # Counting the tools of many namespaces must not hold up what agents wait for.
         if self._scope.get(CLUSTER_POLICY, name) is not resource:  # It has been queued again.
             return
         selected = [each for each in every.values() if each.coverage]
         covered = combined([each.coverage for each in selected if each.coverage])
-        warnings = status.warnings(policy, covered, redis=all(each.redis for each in selected))
+        warnings = status.warnings(policy, covered, _dangling(every), redis=all(each.redis for each in selected))
         if not selected:
             warnings = [("NoMatch", "spec.namespaceSelector: selects no namespace that has a Tool")]
         conditions = status.readiness(problem, warnings)
@@ -107,6 +111,15 @@ def _problem(resource: Json) -> SpecError | None:
     except SpecError as error:
         return error
     return None
+
+
+def _dangling(every: dict[str, status.Standing]) -> list[tuple[str, str]]:
+    """A lookup that leads nowhere closes tools, so it counts even if it does so in only one namespace."""
+    where: dict[tuple[str, str], list[str]] = {}
+    for namespace, standing in every.items():
+        for warning in standing.dangling:
+            where.setdefault(warning, []).append(namespace)
+    return [(reason, f"{text} in {_some(namespaces)}") for (reason, text), namespaces in sorted(where.items())]
 
 
 def _propagated(every: dict[str, status.Standing], *, served: bool) -> StatusCondition:

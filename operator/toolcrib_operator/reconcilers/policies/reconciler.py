@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Iterable
 
 from toolcrib.clients.kubernetes.informer import Change, version_of
 from toolcrib.core.errors import SpecError
@@ -85,6 +86,8 @@ class ToolPolicyReconciler:
                 self.compiled.pop(name, None)
                 if record:
                     self.compiled[name] = Policy(record)
+                if any(rule.spec.remember for each in (old, self.compiled.get(name)) if each for rule in each.rules):
+                    queue.add_after(0.2, self._requeue_all)  # Other policies may read the lists that it writes.
                 if record != self._versions.latest.get(name):
                     self._changed_at = time.monotonic()
                 queue.add(self._publish_and_requeue)
@@ -226,29 +229,32 @@ class ToolPolicyReconciler:
         if versions.superseded:
             scope.slow_queue.add_after(min(map(versions.grace_left, versions.superseded)), self._retire_superseded)
 
-    def _coverage_of(self, policy: Policy) -> Coverage:
+    def _index(self) -> ToolIndex:
         self._tool_index = self._tool_index or ToolIndex(self._tools.states.values())
-        return coverage(policy, self._tool_index)
+        return self._tool_index
 
-    def standing_of(self, policy: Policy, *, selects: bool) -> status.Standing | None:
-        """How far a ClusterToolPolicy has got here. None if it has nothing to do with this namespace."""
+    def standing_of(self, policy: Policy, peers: Iterable[Policy], *, selects: bool) -> status.Standing | None:
+        """How far a ClusterToolPolicy has got here, if it has to do with this namespace. `peers` all select it."""
         name, heartbeats = policy.name, self._heartbeats
         in_force = name in self._versions.latest or any(old.name == name for old in self._versions.superseded)
         if not self._in_use or not (selects or in_force):
             return None
         if not selects:
-            return status.Standing(None, "an earlier version is still in force", False, True)
+            return status.Standing(None, "an earlier version is still in force", False, True, [])
         if name not in self._coverage or self._coverage[name][0] is not policy:
-            self._coverage[name] = policy, self._coverage_of(policy)
+            self._coverage[name] = policy, coverage(policy, self._index())
         record, version = self._settled.get(name, (None, 0))
         lag = "not yet published"
         if record == policy.record and self._scope.get(CONFIG_MAP, POLICIES):
             lag = named(pod for pod in heartbeats.pods if not pod.has_cluster_policy(name, version))
-        return status.Standing(self._coverage[name][1], lag, name in self._too_large, heartbeats.all_have_redis)
+        _, covered = self._coverage[name]
+        loose = status.dangling(policy, self._index(), peers) if covered.selected else []
+        return status.Standing(covered, lag, name in self._too_large, heartbeats.all_have_redis, loose)
 
     async def _update_status(self, resource: Json, policy: Policy) -> None:
-        covered, problem = self._coverage_of(policy), self._size_problem(resource) or policy.problem
-        warnings = status.warnings(policy, covered, redis=self._heartbeats.all_have_redis)
+        covered, problem = coverage(policy, self._index()), self._size_problem(resource) or policy.problem
+        loose = status.dangling(policy, self._index(), self.compiled.values())
+        warnings = status.warnings(policy, covered, loose, redis=self._heartbeats.all_have_redis)
         conditions = status.readiness(problem, warnings)
         fields: Json = {"selectedTools": covered.selected, "warnings": [text for _, text in warnings]}
         # Toolboxes report stops one by one, and a policy has not propagated while an old version of it is in force.
