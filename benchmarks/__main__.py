@@ -17,6 +17,7 @@ NAMES = [
     "approval",
     "recovery",
     "propagation",
+    "baseline",
     "commands",
     "scale",
 ]

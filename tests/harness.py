@@ -23,7 +23,7 @@ from toolcrib.admin.local.system import LocalSystem, binding
 from toolcrib.policy.policy import Policy
 from toolcrib.policy.snapshot import PolicySet
 from toolcrib.resources import yamltext
-from toolcrib.resources.kinds import APPROVAL, POLICY, SECRET, SERVER, TOOL
+from toolcrib.resources.kinds import APPROVAL, CLUSTER_POLICY, POLICY, SECRET, SERVER, TOOL
 from toolcrib.state.compile import compile_tool
 from toolcrib.state.policies import policy_record
 
@@ -31,7 +31,7 @@ ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TOOLCRIB_CORPUS", ROOT.parent / "shared/corpus"))
 needs_corpus = pytest.mark.skipif(not CORPUS.exists(), reason="no corpus: set TOOLCRIB_CORPUS to its folder")
 ANY_OBJECT = {"type": "object"}
-KINDS = {kind.name: kind for kind in (TOOL, POLICY, SERVER, APPROVAL, SECRET)}
+KINDS = {kind.name: kind for kind in (TOOL, POLICY, CLUSTER_POLICY, SERVER, APPROVAL, SECRET)}
 
 
 def tool(resource, /, labels=None, **spec):

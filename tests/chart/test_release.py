@@ -9,9 +9,10 @@ import yaml
 
 from tests.chart.chart import CHART, EVERYTHING, container, find, helm, render
 from tests.harness import ROOT, Space, System, answers, policy, run, samples, tool, until
+from tests.teams import cluster_policy, only
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.resources import yamltext
-from toolcrib.resources.kinds import APPROVAL
+from toolcrib.resources.kinds import APPROVAL, CLUSTER_POLICY
 
 VALUES = EVERYTHING | {"clusterWide": False}
 FORCE = "--force-conflicts"
@@ -81,10 +82,13 @@ async def test_an_operator_of_named_namespaces_works_under_its_roles_and_has_no_
             await red.approvers("alice")
             await red.decide(approval, "alice")
             assert (await box.resume(approval, wait=20)).status == "ok"
+            await red.put(cluster_policy("baseline", labels=only(red), tools={"names": ["risky"]}))
+            await answers(box, "risky", "policy")
+            await red.reason("baseline", "Loaded", CLUSTER_POLICY, of="Propagated")
             await red.put(policy("none"))
             await answers(box, "plain", "denied")
         assert "forbidden" not in operator.log.read_text().lower()
-    for question in ("list tools -A", "list configmaps -n default", "list configmaps -n platform"):
+    for question in ("list tools -A", "list configmaps -n default", "list configmaps -n platform", "list ns"):
         assert (await anywhere(red, "auth", "can-i", *question.split(), "--as", OPERATOR, check=False)).stdout == "no\n"
 
 

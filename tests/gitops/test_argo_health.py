@@ -7,10 +7,11 @@ import pytest
 import yaml
 
 from tests.harness import ANY_OBJECT, ROOT, condition, policy, run, tool, until
+from tests.teams import cluster_policy, only
 from tests.upstreams.servers import mcp_servers  # noqa: F401
 from toolcrib import Caller
 from toolcrib.resources.approval import Phase
-from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
+from toolcrib.resources.kinds import APPROVAL, CLUSTER_POLICY, POLICY, SERVER, TOOL
 
 SCRIPTS = yaml.safe_load((ROOT / "examples/gitops/argocd/health.yaml").read_text())["data"]
 # Argo CD opens the base and table libraries, but not string or math. This allows less still.
@@ -88,6 +89,9 @@ async def test_policies(space, expect):
     await expect(POLICY, "good", "Published", "Healthy")
     await expect(POLICY, "doubtful", "UnknownArgument", "Healthy")
     await expect(POLICY, "broken", "InvalidSpec", "Degraded")
+    baseline = await space.put(cluster_policy(space.name, labels=only(space)))
+    await expect(CLUSTER_POLICY, space.name, "Published", "Healthy")
+    await space.cluster.delete(CLUSTER_POLICY, baseline, as_read=False)
 
 
 async def test_servers_whose_tools_carry_no_tracking_marks(space, expect, mcp_servers):  # noqa: F811

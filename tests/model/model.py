@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from tests.harness import policy, tool
+from tests.teams import cluster_policy
 
 USERS = ("ann", "bob")
 AUDIENCES = (("ann",), ("bob",), USERS, USERS)
@@ -33,6 +34,9 @@ class Moment:
     deny: Deny | None
     grant: tuple | None
     stop: bool | None
+    baseline: tuple | None = None
+    """The users whom a ClusterToolPolicy denies, while the namespace has its label."""
+    label: bool | None = None
 
     def answer(self, user):
         """The reason that a Toolbox gives once it has caught up."""
@@ -44,7 +48,7 @@ class Moment:
         guarded = deny and deny.enforced and (tool.risky or not deny.only_risky)
         if tool.needs_deny and not guarded:
             return "policy_missing"
-        if self.stop or (guarded and user in deny.users):
+        if self.stop or (guarded and user in deny.users) or (self.label and user in (self.baseline or ())):
             return "policy"
         return "permission" if tool.needs_grant and user not in (self.grant or ()) else "ok"
 
@@ -71,11 +75,13 @@ def any_moment(random):
     )
 
 
-def any_edit(random, moment, revision):
+def any_edit(random, moment, revision, *, baselines):
     """One resource, by its field in Moment, and what it becomes."""
     tool = moment.tool
     edits = [("deny", None), ("deny", any_deny(random)), ("stop", None if moment.stop else True)]
     edits += [("grant", random.choice([None, *AUDIENCES])), ("tool", None if tool else any_tool(random, revision))]
+    if baselines:
+        edits += [("baseline", random.choice([None, *AUDIENCES])), ("label", None if moment.label else True)] * 2
     if tool:
         edits.append(("tool", dataclasses.replace(tool, revision=revision)))
         for flag in ("enabled", random.choice(["risky", "needs_grant", "needs_deny"])):
@@ -98,6 +104,8 @@ def manifest(name, field, value, *, approval):
         tools = mine | ({"matchLabels": {"risky": "True"}} if value.only_risky else {})
         mode = "Enforce" if value.enforced else "DryRun"
         return policy(f"{name}-deny", tools=tools, callers={"users": list(value.users)}, mode=mode)
+    if field == "baseline":
+        return cluster_policy(f"{name}-baseline", labels={name: "yes"}, tools=mine, callers={"users": list(value)})
     if field == "grant":
         rule = {"action": "Grant", "permissions": ["use"]}
         return policy(f"{name}-grant", rule, tools=mine, callers={"users": list(value)})

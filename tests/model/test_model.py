@@ -17,10 +17,11 @@ from random import Random
 from tests.harness import until
 from tests.model.model import USERS, any_edit, any_moment, manifest
 from tests.relay import Relay
+from tests.teams import cluster_policy, only
 from toolcrib import Caller, Toolbox
 from toolcrib.core.errors import ClusterError
 from toolcrib.resources.base import duration
-from toolcrib.resources.kinds import APPROVAL, POLICY, TOOL
+from toolcrib.resources.kinds import APPROVAL, CLUSTER_POLICY, NAMESPACE, POLICY, TOOL
 
 SOAK = os.environ.get("TOOLCRIB_SOAK")
 SEED = int(os.environ.get("TOOLCRIB_SEED", 0))
@@ -30,9 +31,11 @@ FAULTS = ("paused", "slow", "killed", "watches behind", "none")
 class Subject:
     """One tool's resources in the cluster, every moment that they have been through, and what broke a promise."""
 
-    def __init__(self, cluster, name, seed, *, approval):
+    def __init__(self, cluster, name, seed, *, approval, baselines):
         self.cluster, self.name, self.random, self.approval = cluster, name, Random(seed), approval
-        self.moments = [any_moment(self.random)]
+        self.moments, self.baselines = [any_moment(self.random)], baselines
+        if baselines:
+            self.moments[0] = dataclasses.replace(self.moments[0], baseline=USERS, label=self.random.random() < 0.5)
         self.seen = Counter()
         """For each Toolbox, the earliest moment that it can still be at."""
         self.approved = Counter()
@@ -40,6 +43,10 @@ class Subject:
 
     async def write(self, field, value):
         kind, name = (TOOL, self.name) if field == "tool" else (POLICY, f"{self.name}-{field}")
+        if field == "label":
+            labels = {self.name: "yes" if value else None}
+            return await self.cluster.patch(NAMESPACE, self.cluster.namespace, {"metadata": {"labels": labels}})
+        kind = CLUSTER_POLICY if field == "baseline" else kind
         while True:
             with ClusterError.ignoring(409):
                 old = await self.cluster.get(kind, name)
@@ -51,11 +58,12 @@ class Subject:
                 return await self.cluster.replace(kind, new | {"metadata": old["metadata"] | new["metadata"]})
 
     async def create(self):
-        for field in ("deny", "stop", "grant", "tool"):  # No moment on the way allows more than the first.
+        # No moment on the way allows more than the first.
+        for field in ("baseline", "label") * self.baselines + ("deny", "stop", "grant", "tool"):
             await self.write(field, getattr(self.moments[0], field))
 
     async def remove(self):
-        for field in ("tool", "deny", "stop", "grant"):
+        for field in ("tool", "deny", "stop", "grant") + ("baseline", "label") * self.baselines:
             await self.write(field, None)
 
     async def edit(self, *, patient):
@@ -63,7 +71,7 @@ class Subject:
         for _ in range(self.random.randint(2, 4)):
             now = self.moments[-1]
             for _ in range(self.random.choice([1, 20, 20, 20]) if now.is_closed else 1):
-                field, value = any_edit(self.random, now, len(self.moments))
+                field, value = any_edit(self.random, now, len(self.moments), baselines=self.baselines)
                 if dataclasses.replace(now, **{field: value}).is_closed:
                     break
             await self.change(field, value)
@@ -205,7 +213,12 @@ class Rig:
     async def play(self, seed):
         random, kind = Random(seed), FAULTS[seed % len(FAULTS)]
         names = [f"s{seed}n{index}" for index in range(10 if kind == "slow" else 24)]
-        self.subjects = {name: Subject(self.space.cluster, name, name, approval=name in names[:2]) for name in names}
+        # Every other round has ClusterToolPolicies. One stands throughout, so Toolboxes lift no stop by themselves.
+        cluster, baselines = self.space.cluster, seed % 2 == 1
+        if baselines:
+            standing = cluster_policy(self.space.name, labels=only(self.space), tools={"names": ["nothing"]})
+            standing = await cluster.create(CLUSTER_POLICY, standing)
+        self.subjects = {n: Subject(cluster, n, n, approval=n in names[:2], baselines=baselines) for n in names}
         subjects = list(self.subjects.values())
         await asyncio.gather(*(subject.create() for subject in subjects))
         await self.converge()
@@ -225,6 +238,8 @@ class Rig:
                     await asyncio.gather(*(subject.edit(patient=False) for subject in subjects))
             await self.converge()
         await asyncio.gather(*(subject.remove() for subject in subjects))
+        if baselines:
+            await cluster.delete(CLUSTER_POLICY, standing, as_read=False)
         return [f"seed {seed} ({kind}): {each.violations} after {each.moments}" for each in subjects if each.violations]
 
 

@@ -22,5 +22,9 @@ keep the promise.
    `ToolPolicyReconciler._retire_superseded` removes the old version only after it has brought every ToolServer, and
    then every Tool, up to date with the API server.
 
+ClusterToolPolicies follow the same rules. Those that select a namespace count among its policies, so a change to the
+namespace's labels creates or deletes policies there. They and the labels are read at the very resource version of the
+list of ToolPolicies, so that all three are of one moment.
+
 tests/operator/test_crossing.py and test_removal.py try the known cases, and tests/model tries random ones.
 """

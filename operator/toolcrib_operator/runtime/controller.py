@@ -17,6 +17,7 @@ from toolcrib.state.format import STATE_LABEL
 from toolcrib.state.heartbeat import TOOLBOX_LABEL
 from toolcrib_operator import log
 from toolcrib_operator.reconcilers.namespace import NamespaceReconcilers
+from toolcrib_operator.reconcilers.policies.cluster import ClusterToolPolicyReconciler
 from toolcrib_operator.runtime import metrics
 from toolcrib_operator.runtime.audit_retention import keep_trimming
 from toolcrib_operator.runtime.leader import LeaderElector
@@ -54,7 +55,11 @@ class Controller:
             for watched in settings.namespaces or [None]  # type: ignore[list-item]
         }
         """The informers of each watched namespace. The one key is None if all namespaces are watched."""
+        self._cluster_policies = ClusterToolPolicyReconciler(
+            cluster, settings.namespaces, functools.partial(self._scope, ""), self._namespaces
+        )
         self.informers = [pair for informers in self._by_namespace.values() for pair in informers.items()]
+        self.informers += self._cluster_policies.informers
         metrics.QUEUED.set_function(self._queue.__len__)
 
     async def aclose(self) -> None:
@@ -66,10 +71,14 @@ class Controller:
     def _informers_of(self, namespace: str) -> dict[Kind, Informer]:
         return self._by_namespace.get(namespace) or self._by_namespace[None]
 
+    def _scope(self, namespace: str, informers: dict[Kind, Informer]) -> Scope:
+        shared = self._queue, self._slow_queue, self._settings, self._http_client, self._redis, self._leader
+        return Scope(namespace, self._cluster, informers, *shared)
+
     def _reconcilers_of(self, name: str) -> NamespaceReconcilers:
         if name not in self._namespaces:
-            shared = self._queue, self._slow_queue, self._settings, self._http_client, self._redis, self._leader
-            self._namespaces[name] = NamespaceReconcilers(Scope(name, self._cluster, self._informers_of(name), *shared))
+            scope = self._scope(name, self._informers_of(name))
+            self._namespaces[name] = NamespaceReconcilers(scope, self._cluster_policies)
         return self._namespaces[name]
 
     def _on_change(self, kind: Kind, changes: list[Change]) -> None:
@@ -84,7 +93,8 @@ class Controller:
         # yet in the cache for a deleted one, and would not know a broken Tool's last good revision.
         await self._list_all()
         for kind, informer in self.informers:
-            background.start(informer.keep_comparing())
+            # kopf cannot watch a Namespace by its name, so the cluster-scoped kinds have watches of their own.
+            background.start(informer.keep_comparing() if kind.namespaced else informer.follow())
             if kind is CONFIG_MAP:
                 for (namespace, _), config_map in informer.objects.items():
                     self._reconcilers_of(namespace).tools.adopt(config_map)

@@ -112,7 +112,7 @@ class Scope:
             count=1,
         )
         with contextlib.suppress(ClusterError):  # Events are a courtesy: status has the same facts.
-            await self.cluster.create(EVENT, event, self.namespace)
+            await self.cluster.create(EVENT, event, self.namespace or "default")
 
 
 def age(resource: Json) -> tuple[str, int]:

@@ -107,6 +107,9 @@ def _dangling_references(folder: Folder, peers: list[Folder]) -> Iterator[tuple[
         return any(may_select_server(ToolSelector(names=[name[:253]]), *server) for server in servers.items())
 
     for policy, manifest in folder.policies.values():
+        if policy.cluster_wide:  # Most of the tools that it is about are in other teams' files.
+            yield from ((manifest, error) for error in unwritten_lists(policy, written))
+            continue
         _, unmatched, unknown = coverage(policy, tools)
         yield from ((manifest, SpecError(error.path, f"{error.cause} in these files")) for error in unmatched)
         yield from ((manifest, error) for error in unknown)

@@ -76,15 +76,20 @@ class Inbox:
         return sorted(changed, key=_age), list(gone)
 
 
-async def listed(cluster: Cluster, *, everything: bool = False) -> list[Json]:
-    return Inbox(everything=everything).news((await cluster.list(APPROVAL, cluster.namespace))[0])[0]
+async def listed(cluster: Cluster, *, everything: bool = False, all_namespaces: bool = False) -> list[Json]:
+    approvals, _ = await cluster.list(APPROVAL, None if all_namespaces else cluster.namespace)
+    return Inbox(everything=everything).news(approvals)[0]
 
 
-async def watch(cluster: Cluster, name: str | None, *, everything: bool) -> AsyncIterator[list[Json]]:
+async def watch(
+    cluster: Cluster, name: str | None, *, everything: bool, all_namespaces: bool = False
+) -> AsyncIterator[list[Json]]:
     """What `listed` gives, and then each change."""
     changed, background, inbox = asyncio.Event(), Background(), Inbox(everything=everything or bool(name))
     only = {"fieldSelector": f"metadata.name={name}"} if name else {}
-    informer = Informer(cluster, APPROVAL, cluster.namespace, lambda _: changed.set(), **only)
+    informer = Informer(
+        cluster, APPROVAL, None if all_namespaces else cluster.namespace, lambda _: changed.set(), **only
+    )
     await informer.load()
     background.start(informer.follow())
     try:
@@ -106,6 +111,7 @@ def summary(approval: Json) -> Json:
     spec, status = approval["spec"], approval["status"]
     return {
         "name": approval["metadata"]["name"],
+        "namespace": approval["metadata"].get("namespace"),
         "uid": approval["metadata"]["uid"],
         "tool": spec["name"],
         "caller": spec["caller"],

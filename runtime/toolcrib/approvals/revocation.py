@@ -38,9 +38,10 @@ def selects(stop: Policy, approval: Json, state: ToolState | Unreadable | None, 
     """
     spec = approval["spec"]
     all_restrictions, aliases = [Restrictions(name=spec["name"])], {exported(spec["name"])}
+    revisions = state.revisions if isinstance(state, ToolState) else []
     if isinstance(state, ToolState):
         all_restrictions, aliases = state.all_restrictions, state.aliases
-    if not any(stop.selects(restrictions, spec["tool"], aliases) for restrictions in all_restrictions):
+    if not any(stop.selects(restrictions, spec["tool"], aliases, revisions) for restrictions in all_restrictions):
         return False
     if stop.spec is None:
         return True

@@ -15,7 +15,7 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import ClusterOptions, Output
+from toolcrib.cli.options import AllNamespaces, ClusterOptions, Output
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
@@ -74,6 +74,7 @@ async def approvals(
     name: Annotated[str | None, Argument(help="Show this one in full.")] = None,
     everything: Annotated[bool, Option("--all", help="Include the calls that have ended.")] = False,
     watch: Annotated[bool, Option("--watch", "-w", help="Go on to print each change.")] = False,
+    all_namespaces: AllNamespaces = False,
     form: Output = "table",
     *,
     connection: ClusterOptions,
@@ -81,24 +82,29 @@ async def approvals(
     """List the calls that wait for a decision, oldest first."""
     from toolcrib.approvals import review
 
+    if name and all_namespaces:
+        raise BadParameter("give a name or --all-namespaces, not both")
+    scope = {"everything": everything, "all_namespaces": all_namespaces}
+    columns = ("namespace", *COLUMNS) if all_namespaces else COLUMNS
     async with connection.cluster() as cluster:
         one = await review.find(cluster, name) if name else None
         if watch:
             header = True
-            async for batch in review.watch(cluster, one["metadata"]["name"] if one else None, everything=everything):
+            async for batch in review.watch(cluster, one["metadata"]["name"] if one else None, **scope):
                 if form == "table":
-                    output.table([_row(review.summary(each)) for each in batch], COLUMNS, header=header)
+                    output.table([_row(review.summary(each)) for each in batch], columns, header=header)
                     header = False
                 else:
                     output.stream(batch, form)
         elif form != "table":
-            output.data(one or await review.listed(cluster, everything=everything), form)
+            output.data(one or await review.listed(cluster, **scope), form)
         elif one:
             _show(review.details(one))
-        elif found := await review.listed(cluster, everything=everything):
-            output.table([_row(review.summary(each)) for each in found], COLUMNS)
+        elif found := await review.listed(cluster, **scope):
+            output.table([_row(review.summary(each)) for each in found], columns)
         else:
-            output.say(f"No {'' if everything else 'open '}approvals in {cluster.namespace}.")
+            where = "any namespace" if all_namespaces else cluster.namespace
+            output.say(f"No {'' if everything else 'open '}approvals in {where}.")
 
 
 def _edited(text: str, check: Callable[[str], T]) -> T:

@@ -18,7 +18,8 @@ from toolcrib.core.masking import masked
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Status, denied, unavailable
 from toolcrib.policy.access import ApprovalRequirement, Verdict
-from toolcrib.policy.evaluation import Answers, Fault, Question
+from toolcrib.policy.cluster_lookups import baseline_denial
+from toolcrib.policy.evaluation import Answers, Evaluation, Fault, Question
 from toolcrib.policy.findings import Charge, Findings, OpaAnswers
 from toolcrib.policy.policy import BoundRule
 from toolcrib.policy.snapshot import PreparedRevision, Snapshot, Tool
@@ -156,6 +157,11 @@ def decide(snapshot: Snapshot, request: Request, facts: Facts) -> Decision:
         arguments, shown = prepared.parameters.accept_with_text(request.arguments, sensitive)
         if sensitive:
             shown = to_json(masked(arguments, sensitive))
+        if request.lookup:
+            evaluation = Evaluation(arguments, sensitive, request.caller, {}, facts.now)
+            if denial := baseline_denial(access.policies, tool.facts, request.caller, evaluation):
+                verdict = Verdict(denial)
+                raise denial.halt(request.name)
     except Halt as halt:
         refusal = halt.copy()
     decision = Decision(request, snapshot, refusal, tool, prepared, sensitive, arguments, shown, verdict)

@@ -1,7 +1,7 @@
 """One ToolPolicy, ready to be applied."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
@@ -9,11 +9,13 @@ from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
 from toolcrib.policy.expression import Expression
 from toolcrib.policy.redaction.patterns import pattern_problem
+from toolcrib.policy.selection import Selection
 from toolcrib.policy.variables import Variables
 from toolcrib.resources.policy import Rule, ToolPolicySpec
 from toolcrib.resources.selectors import ToolSelector
 from toolcrib.resources.tool import Restrictions
-from toolcrib.state.format import ToolState
+from toolcrib.state.cluster_policies import is_cluster_wide
+from toolcrib.state.format import Revision, ToolState
 
 
 class BoundRule:
@@ -46,7 +48,9 @@ class Policy:
     def __init__(self, record: Json, exempt: frozenset[str] = frozenset()) -> None:
         self.record = record
         self.name: str = record["name"]
-        self.is_stop: bool = record.get("stop", False)
+        self.cluster_wide = is_cluster_wide(self.name)
+        """Whether it is a ClusterToolPolicy. Its name is then `cluster:NAME`, which no ToolPolicy can have."""
+        self.is_stop: bool = record.get("stop", False) or record.get("clusterStop", False)
         self.stopped: str | None = record.get("stopped")
         """The Tool that a stop is for. It stays stopped under whatever name a sync gives it."""
         self.exempt = exempt
@@ -57,7 +61,6 @@ class Policy:
         self.problem: SpecError | None = None
         self.spec: ToolPolicySpec | None = None
         self.rules: list[BoundRule] = []
-        self.cluster_wide = False
         self.enforced = True
         self.variables = Variables()
         self.expressions: dict[tuple[str | int, ...], Expression] = {}
@@ -67,8 +70,10 @@ class Policy:
         except SpecError as problem:
             self.problem = problem
             self.tools = _salvaged_selector(record["spec"])
+            self.selection = Selection(self.tools)
             return
         self.tools = self.spec.tools
+        self.selection = Selection(self.tools, self.spec.except_tools)
         self.restricts = any(rule.action != "Grant" for rule in self.spec.rules)
         self.enforced = self.spec.mode == "Enforce"
         self.redacts = self.enforced and any(rule.redact for rule in self.spec.rules)
@@ -84,22 +89,24 @@ class Policy:
         problems = (SpecError(path, each.problem) for path, each in self.expressions.items() if each.problem)
         self.problem = next(problems, None) or next((rule.bad_pattern for rule in self.rules if rule.bad_pattern), None)
 
-    def selects(self, restrictions: Restrictions, resource: str, aliases: Iterable[str] = ()) -> bool:
+    def selects(
+        self, restrictions: Restrictions, resource: str, aliases: Iterable[str] = (), revisions: Sequence[Revision] = ()
+    ) -> bool:
         """A restriction matches under any name of the tool's. A stop for one Tool reaches no other by an alias."""
         if resource in self.exempt:
             return False
-        if self.stopped or not self.restricts:
-            return resource == self.stopped or self.selects_by_name(restrictions)
-        return self.tools is None or self.tools.selects(
-            (restrictions.name, resource, *aliases), restrictions.group, restrictions.labels
-        )
+        if self.stopped:
+            return resource == self.stopped or self.selection.restricts(restrictions, (), revisions)
+        covers = self.selection.restricts if self.restricts else self.selection.grants
+        return covers(restrictions, (resource, *aliases), revisions)
 
     def selects_tool(self, state: ToolState) -> bool:
-        return any(self.selects(each, state.resource, state.aliases) for each in state.all_restrictions)
+        revisions = state.revisions if self.selection.reads_revisions else ()
+        return any(self.selects(each, state.resource, state.aliases, revisions) for each in state.all_restrictions)
 
-    def selects_by_name(self, restrictions: Restrictions) -> bool:
-        """Whether it selects the name that models call, which is the only one that a Grant matches."""
-        return self.tools is None or self.tools.selects((restrictions.name,), restrictions.group, restrictions.labels)
+    def may_grant(self, restrictions: Restrictions, state: ToolState) -> bool:
+        """Whether its Grants count for one of the tool's specs. They match only the name that models call."""
+        return self.selection.grants(restrictions, (state.resource, *state.aliases), state.revisions)
 
     def rules_for(self, caller: Caller) -> list[BoundRule]:
         restricted, granted = self._covers(caller, in_doubt=True), self._covers(caller, in_doubt=False)

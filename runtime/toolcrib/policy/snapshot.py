@@ -98,7 +98,7 @@ class PolicySet:
     def access(self, tool: Tool) -> Access:
         if tool.access_under is None or tool.access_under[0] is not self:
             selecting = tuple(policy for policy in self.all if policy.selects_tool(tool.state))
-            grantors = tuple(self._grantors(restrictions, selecting) for restrictions in tool.all_restrictions)
+            grantors = tuple(self._grantors(each, tool.state, selecting) for each in tool.all_restrictions)
             unmet = tuple(unmet_requirements(tool.state, self._versions.get).values())
             key = tool.restrictions_key, selecting, grantors, unmet
             if key not in self._accesses:
@@ -106,12 +106,14 @@ class PolicySet:
             tool.access_under = self, self._accesses[key]
         return tool.access_under[1]
 
-    def _grantors(self, restrictions: Restrictions, selecting: Iterable[Policy]) -> tuple[Versions, ...]:
+    def _grantors(
+        self, restrictions: Restrictions, state: ToolState, selecting: Iterable[Policy]
+    ) -> tuple[Versions, ...]:
         candidates = (self._versions[policy.name] for policy in selecting if restrictions.required_permissions)
         return tuple(
             each
             for each in candidates
-            if all(not one.provisional and one.selects_by_name(restrictions) for one in each)
+            if all(not one.provisional and one.may_grant(restrictions, state) for one in each)
         )
 
     @functools.cached_property

@@ -147,6 +147,8 @@ class ToolPolicySpec(Model):
 
     tools: ToolSelector | None = None
     """Every field given must match. Omitted: every tool."""
+    except_tools: ToolSelector | None = None
+    """Tools that the policy leaves out. Every field given must match. Omitted: none."""
     callers: CallerSelector | None = None
     """Every field given must match. Omitted: everyone."""
     except_callers: Exceptions | None = None

@@ -7,10 +7,11 @@ from toolcrib.resources import yamltext
 
 NAMESPACE = "toolcrib-system"
 OPERATOR = f"system:serviceaccount:{NAMESPACE}:toolcrib-operator"
+_WRITTEN = "admission.yaml", "namespace-labels.yaml", "roles.yaml"
 
 
 def manifests() -> dict[str, str]:
     """YAML text by file name."""
     generated = {f"{crd['spec']['names']['plural']}.yaml": yamltext.dump([crd]) for crd in definitions()}
-    written = {name: (files(__name__) / name).read_text() for name in ("admission.yaml", "roles.yaml")}
+    written = {name: (files(__name__) / name).read_text() for name in _WRITTEN}
     return generated | written

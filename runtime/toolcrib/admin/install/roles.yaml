@@ -1,4 +1,4 @@
-# Bind toolcrib-operator with a ClusterRoleBinding, and the others with a RoleBinding in each namespace.
+# Bind toolcrib-operator and toolcrib-cluster-author with a ClusterRoleBinding, and the others in each namespace.
 # The admission policy toolcrib-operator limits the operator's writes to its own objects.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -17,6 +17,15 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [toolcallapprovals]
     verbs: [delete]
+  - apiGroups: [toolcrib.dev]
+    resources: [clustertoolpolicies]
+    verbs: [list, watch]
+  - apiGroups: [toolcrib.dev]
+    resources: [clustertoolpolicies/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
@@ -120,8 +129,20 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: toolcrib-cluster-author
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [clustertoolpolicies]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: toolcrib-viewer
 rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [clustertoolpolicies]
+    verbs: [get, list, watch]
   - apiGroups: [toolcrib.dev]
     resources: [tools, toolpolicies, toolservers, toolcallapprovals]
     verbs: [get, list, watch]

@@ -122,7 +122,7 @@ class Cluster:
         if deep and self._deep_write.locked():
             raise ClusterError(429, "the status of another object that is nested too deeply is being written")
         async with self._deep_write if deep else contextlib.nullcontext():
-            return await self.replace(kind, body, resource["metadata"]["namespace"], "/status")
+            return await self.replace(kind, body, resource["metadata"].get("namespace"), "/status")
 
     async def patch(self, kind: Kind, name: str, change: Json, namespace: str | None = None) -> Json:
         return await self.request("PATCH", self._path(kind, name, namespace), change)
@@ -132,7 +132,7 @@ class Cluster:
         metadata, same = resource["metadata"], "resourceVersion" if as_read else "uid"
         options = {"preconditions": {same: metadata[same]}}
         with ClusterError.ignoring(404):
-            await self.request("DELETE", self._path(kind, metadata["name"], metadata["namespace"]), options)
+            await self.request("DELETE", self._path(kind, metadata["name"], metadata.get("namespace")), options)
 
     async def list(
         self, kind: Kind, namespace: str | None, *, metadata_only: bool = False, **query: str
@@ -145,6 +145,7 @@ class Cluster:
             items += map(slim, page["items"] or ())
             if not page["metadata"].get("continue"):
                 return items, int(page["metadata"]["resourceVersion"])
+            query = {key: value for key, value in query.items() if not key.startswith("resourceVersion")}
             query["continue"] = page["metadata"]["continue"]
 
     async def watch(

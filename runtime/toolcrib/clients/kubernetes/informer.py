@@ -29,7 +29,7 @@ class Change(NamedTuple):
 
 
 def key_of(resource: Json) -> ObjectKey:
-    return resource["metadata"]["namespace"], resource["metadata"]["name"]
+    return resource["metadata"].get("namespace", ""), resource["metadata"]["name"]
 
 
 def version_of(resource: Json | None) -> int:

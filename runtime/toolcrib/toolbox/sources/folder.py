@@ -13,8 +13,9 @@ from toolcrib.policy.policy import Policy
 from toolcrib.resources import manifests
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
 from toolcrib.resources.base import API_VERSION, GROUP, SECRET_LABEL, Model
+from toolcrib.resources.cluster_policy import ClusterToolPolicySpec, ClusterToolPolicyStatus
 from toolcrib.resources.http import Endpoint
-from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
+from toolcrib.resources.kinds import APPROVAL, CLUSTER_POLICY, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
 from toolcrib.resources.metadata import Metadata
 from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
@@ -23,6 +24,7 @@ from toolcrib.resources.tool import ToolSpec, ToolStatus
 from toolcrib.state.compile import check_size, compile_tool, name_taken, server_of
 from toolcrib.state.format import ToolState
 from toolcrib.state.policies import policy_record
+from toolcrib.toolbox.sources.cluster_files import check_cluster_policy, cluster_policies
 
 
 class _Envelope(Model):
@@ -100,6 +102,9 @@ class KindReader(NamedTuple):
 KINDS = {
     TOOL.name: KindReader(ToolSpec, ToolStatus, _add_tool),
     POLICY.name: KindReader(ToolPolicySpec, ToolPolicyStatus, _add_policy),
+    CLUSTER_POLICY.name: KindReader(
+        ClusterToolPolicySpec, ClusterToolPolicyStatus, lambda _, manifest: check_cluster_policy(manifest)
+    ),
     SERVER.name: KindReader(ToolServerSpec, ToolServerStatus, _add_server),
     APPROVAL.name: KindReader(ToolCallApprovalSpec, ToolCallApprovalStatus),
 }
@@ -122,6 +127,8 @@ def compile_files(files: Iterable[Path], *, merge: bool) -> tuple[list[Folder], 
                 (_add if _is_ours(item.resource) else _add_secret)(folder, item)
             except SpecError as error:
                 problems.append(item.problem(error))
+    for folder in folders.values():
+        folder.policies |= cluster_policies(folder.sound, items)
     return list(folders.values()), problems
 
 
