@@ -4,7 +4,9 @@ kind: Kustomization
 resources:
 - tools.yaml
 - toolpolicies.yaml
+- clustertoolpolicies.yaml
 - toolservers.yaml
 - toolcallapprovals.yaml
 - admission.yaml
+- namespace-labels.yaml
 - roles.yaml

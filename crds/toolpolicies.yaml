@@ -84,8 +84,108 @@ spec:
                     minProperties: 1
                     type: object
                     description: Labels that the Tool must all have.
+                  types:
+                    items:
+                      enum:
+                      - builtin
+                      - http
+                      - mcp
+                      - python
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    description: 'How the tool runs: `builtin`, `http`, `mcp` or `python`. The tools of an OpenAPI
+                      document are `http`.'
+                  servers:
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Names of the ToolServers that the tools come from.
+                  hosts:
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*|(\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])$
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Hosts that a call connects to, each as `name`, `*.domain`, an address or `*`, with
+                      no port.
+                  readOnly:
+                    type: boolean
+                    description: The value of `spec.readOnly`.
                 type: object
                 description: 'Every field given must match. Omitted: every tool.'
+              exceptTools:
+                minProperties: 1
+                properties:
+                  names:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Names that models call, with `*` and `?` as wildcards. Restrictions match a tool's
+                      other names too.
+                  groups:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Values of `spec.group`.
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    minProperties: 1
+                    type: object
+                    description: Labels that the Tool must all have.
+                  types:
+                    items:
+                      enum:
+                      - builtin
+                      - http
+                      - mcp
+                      - python
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    description: 'How the tool runs: `builtin`, `http`, `mcp` or `python`. The tools of an OpenAPI
+                      document are `http`.'
+                  servers:
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Names of the ToolServers that the tools come from.
+                  hosts:
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*|(\*\.)?[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])$
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: Hosts that a call connects to, each as `name`, `*.domain`, an address or `*`, with
+                      no port.
+                  readOnly:
+                    type: boolean
+                    description: The value of `spec.readOnly`.
+                type: object
+                description: 'Tools that the policy leaves out. Every field given must match. Omitted: none.'
               callers:
                 minProperties: 1
                 properties:

@@ -41,6 +41,26 @@ rules:
   verbs:
   - delete
 - apiGroups:
+  - toolcrib.dev
+  resources:
+  - clustertoolpolicies
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - clustertoolpolicies/status
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - ""
   resources:
   - configmaps
@@ -265,10 +285,38 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: toolcrib-cluster-author
+  annotations:
+    helm.sh/resource-policy: keep
+rules:
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - clustertoolpolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: toolcrib-viewer
   annotations:
     helm.sh/resource-policy: keep
 rules:
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - clustertoolpolicies
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - toolcrib.dev
   resources:
