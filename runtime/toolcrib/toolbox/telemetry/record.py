@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import secrets
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec import Raw, Struct
 from opentelemetry.trace import Span, StatusCode
 from pydantic_core import to_json
 
@@ -16,7 +17,10 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import MASK, scrub
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result, Status
+from toolcrib.policy.access import applies
 from toolcrib.policy.decision import Decision
+from toolcrib.policy.snapshot import PolicySet
+from toolcrib.state.policies_version import policies_version
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.redact import for_audit
 
@@ -24,8 +28,8 @@ MAX_ARGUMENTS = 8192
 MAX_RESULT = 1024
 
 
-class AuditRecord(Struct, rename="camel", gc=False):
-    """One line of the audit trail. The fields that are unset are left out."""
+class AuditRecord(Struct, rename="camel", gc=False, omit_defaults=True, tag_field="event", tag="call"):
+    """One line of the audit trail. The fields that keep their defaults are left out."""
 
     time: datetime
     tool: str
@@ -38,47 +42,86 @@ class AuditRecord(Struct, rename="camel", gc=False):
     arguments: Raw | str | None
     result: str
     trace_id: str | None
-    approval: str | UnsetType = UNSET
-    approvers: Sequence[str] | UnsetType = UNSET
-    edited: bool | UnsetType = UNSET
-    dry_run: list[Json] | UnsetType = UNSET
-    redacted: bool | UnsetType = UNSET
+    policies: str
+    writer: str
+    number: int
+    masked: bool = False
+    cut: bool = False
+    rules: list[str] | None = None
+    dry_run: list[Json] | None = None
+    approval: str | None = None
+    approvers: Sequence[str] | None = None
+    edited: bool | None = None
+    redacted: bool | None = None
+    lookup_for: str | None = None
+    lookups: str | None = None
 
 
-def audit_record(call: Call, result: Result, rule: str | None, seconds: float, span: Span | None) -> AuditRecord:
-    decision, job, text = call.decision, call.job, result.text
-    if job and decision.sensitive:
-        text = MASK  # The tool may give a sensitive value back in a form that no search would find.
-    elif job and job.secrets:
-        text = scrub(text, job.secrets)
-    if decision.verdict.redactions or decision.refusal:
-        decision, text = for_audit(call, result, text)
-    began = datetime.fromtimestamp(time.time() - seconds, UTC)
-    record = AuditRecord(
-        began if began.microsecond else began.replace(microsecond=1),  # A whole second is written with no fraction.
-        decision.request.name[:253],
-        result.revision,
-        result.status,
-        result.reason,
-        rule,
-        _caller(decision.request.caller),
-        int(seconds * 1e6) / 1e6,
-        Raw(decision.shown) if decision.shown and len(decision.shown) <= MAX_ARGUMENTS else _as_text(decision),
-        text if len(text) <= MAX_RESULT else jsontext.clip(text, MAX_RESULT),
-        tracing.trace_id(span) if span else None,
-    )
-    if approval := call.approval:
-        record.approval, record.edited = approval.name, approval.edited
-        record.approvers = list(map(jsontext.encodable, approval.approvers))
-    if decision.verdict.dry_run or call.charges.dry_run:
-        would = (*decision.verdict.dry_run, *call.charges.dry_run)
-        record.dry_run = [{"rule": each.id, "action": each.action} for each in would]
-        for entry in record.dry_run:
-            if entry["action"] == "Redact":
-                entry["redacted"] = entry["rule"] in call.would_redact
-    if job and job.redactor:
-        record.redacted = job.redactor.found
-    return record
+class RecordMaker:
+    """Makes the records of one Toolbox's calls, and numbers them, so that one that goes missing leaves a gap."""
+
+    def __init__(self) -> None:
+        self._writer, self._made = secrets.token_hex(8), 0
+        self._policies: PolicySet | None = None
+        self._version = ""
+
+    def make(self, call: Call, result: Result, rule: str | None, seconds: float, span: Span | None) -> AuditRecord:
+        decision, job, text = call.decision, call.job, result.text
+        if job and (decision.sensitive or call.lookup_for):
+            # The tool may give a sensitive value back in a form that no search would find. A lookup's value is for
+            # the rules alone.
+            text = MASK
+        elif job and job.secrets:
+            text = scrub(text, job.secrets)
+        if decision.verdict.redactions or decision.refusal:
+            decision, text = for_audit(call, result, text)
+        if (policies := decision.snapshot.policies) is not self._policies:
+            self._policies, self._version = policies, policies_version(each.record for each in policies.all)
+        began, shown = datetime.fromtimestamp(time.time() - seconds, UTC), decision.shown
+        self._made += 1
+        record = AuditRecord(
+            began if began.microsecond else began.replace(microsecond=1),  # A whole second is written with no fraction.
+            decision.request.name[:253],
+            result.revision,
+            result.status,
+            result.reason,
+            rule,
+            _caller(decision.request.caller),
+            int(seconds * 1e6) / 1e6,
+            None,
+            text if len(text) <= MAX_RESULT else jsontext.clip(text, MAX_RESULT),
+            tracing.trace_id(span) if span else None,
+            self._version,
+            self._writer,
+            self._made,
+        )
+        if shown and len(shown) <= MAX_ARGUMENTS:
+            record.arguments = Raw(shown)
+        else:
+            record.arguments, record.masked, record.cut = _as_text(decision)
+        if shown and decision.sensitive:
+            record.masked = not decision.sensitive.isdisjoint(decision.arguments or jsontext.parse(shown))
+        if decision is not call.decision:
+            record.masked = record.masked or _differ(call.decision, decision)
+        if approval := call.approval:
+            record.approval, record.edited = approval.name, approval.edited
+            record.approvers = list(map(jsontext.encodable, approval.approvers))
+        if outcomes := decision.verdict.outcomes:
+            applied = (each.id for each, outcome in outcomes.items() if each.enforced and applies(each, outcome))
+            record.rules = sorted(set(applied)) or None
+        if decision.verdict.dry_run or call.charges.dry_run:
+            would = (*decision.verdict.dry_run, *call.charges.dry_run)
+            record.dry_run = [{"rule": each.id, "action": each.action} for each in would]
+            for entry in record.dry_run:
+                if entry["action"] == "Redact":
+                    entry["redacted"] = entry["rule"] in call.would_redact
+        if job and job.redactor:
+            record.redacted = job.redactor.found
+        if call.lookup_for:
+            record.lookup_for = call.lookup_for
+        elif call.inquiry and call.inquiry.looked_up:
+            record.lookups = call.inquiry.id
+        return record
 
 
 @functools.lru_cache(maxsize=4096)
@@ -87,18 +130,32 @@ def _caller(caller: Caller) -> Raw:
     return Raw(jsontext.encodable(jsontext.canonical(fields)))
 
 
-def _as_text(decision: Decision) -> str | None:
-    """Arguments that are too long to keep whole, or that never met the schema and may hold anything."""
-    prepared = decision.prepared
-    if not decision.shown and (decision.sensitive or not prepared):
-        return MASK
+def _differ(asked: Decision, redacted: Decision) -> bool:
+    """Whether Redact rules masked anything in the arguments. They turn those that were not accepted into text."""
+    if asked.shown:
+        return asked.shown != redacted.shown
     try:
-        sent = decision.shown or (prepared and prepared.parameters.without_undeclared(decision.request.arguments))
+        return bool(jsontext.as_text(asked.request.arguments) != redacted.request.arguments)
+    except ValueError:
+        return True
+
+
+def _as_text(decision: Decision) -> tuple[str | None, bool, bool]:
+    """Arguments that are too long to keep whole, or that never met the schema and may hold anything.
+
+    Also gives whether anything in them was masked here, and whether they were cut.
+    """
+    prepared, asked = decision.prepared, decision.request.arguments
+    if not decision.shown and (decision.sensitive or not prepared):
+        return MASK, True, False
+    try:
+        sent = decision.shown or (prepared and prepared.parameters.without_undeclared(asked))
         start = (sent if isinstance(sent, str | bytes) else to_json(sent))[: MAX_ARGUMENTS + 1]
     except ValueError:
-        return None
+        return None, False, True
     text = start if isinstance(start, str) else start.decode(errors="replace")
-    return jsontext.encodable(jsontext.clip(text, MAX_ARGUMENTS))
+    masked = not decision.shown and sent is not asked
+    return jsontext.encodable(jsontext.clip(text, MAX_ARGUMENTS)), masked, len(start) > MAX_ARGUMENTS
 
 
 def describe(span: Span, decision: Decision, result: Result, rule: str | None) -> None:

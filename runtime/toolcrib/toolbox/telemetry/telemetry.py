@@ -16,7 +16,7 @@ from toolcrib.core.result import Result
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.telemetry import metrics
 from toolcrib.toolbox.telemetry.canary_counts import CanaryCounts
-from toolcrib.toolbox.telemetry.record import audit_record, describe
+from toolcrib.toolbox.telemetry.record import RecordMaker, describe
 from toolcrib.toolbox.telemetry.sink import Sink
 
 log = logging.getLogger("toolcrib.audit")
@@ -33,6 +33,7 @@ class Telemetry:
 
     def __init__(self, redis: RedisStore | None, namespace: str, background: Background) -> None:
         self._canary_counts = CanaryCounts(redis, namespace, background)
+        self._records = RecordMaker()
         self._log = Sink("log", lambda batch, _: asyncio.to_thread(_write_log, batch))
         self._streams = [Sink("redis", functools.partial(_write_stream, redis, namespace))] if redis else []
 
@@ -43,7 +44,7 @@ class Telemetry:
         if decision.prepared and decision.prepared.canary_key:
             self._canary_counts.count(decision.prepared.canary_key, result)
         if sinks := [*self._streams, self._log] if log.isEnabledFor(logging.INFO) else self._streams:
-            line = _encode(audit_record(call, result, rule, seconds, span))
+            line = _encode(self._records.make(call, result, rule, seconds, span))
             for sink in sinks:
                 sink.put(line)
         if span:

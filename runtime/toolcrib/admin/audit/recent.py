@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from typing import NamedTuple
@@ -11,9 +10,8 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from toolcrib.clients.redis import REDIS_URL, RedisStore
-from toolcrib.core.errors import RedisUnavailable, SpecError, ToolcribError
+from toolcrib.core.errors import RedisUnavailable, ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.base import duration
 
 _CLOCK_SKEW = 300
 """Seconds by which the clock of Redis, which orders the stream, may be behind the clocks that date the records."""
@@ -46,16 +44,6 @@ class Filter(NamedTuple):
         facts = record["tool"], caller.get("user"), caller.get("agent"), caller.get("tenant"), record["status"]
         fits = all(wanted in (None, fact) for wanted, fact in zip(self, facts, strict=False))
         return fits and (not self.since or entry.time >= self.since)
-
-
-def moment(text: str) -> float:
-    """From an age such as `1h30m`, or a date and time, which is local unless it names a zone."""
-    with contextlib.suppress(SpecError):
-        return time.time() - duration(text)
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        raise ToolcribError(f'"{text}" is neither an age, such as 15m, nor a time, such as 2030-01-31T09:00Z') from None
 
 
 def _not_from_redis(line: logging.LogRecord) -> bool:
