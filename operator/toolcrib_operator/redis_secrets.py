@@ -17,8 +17,9 @@ _USERS = "toolcrib-redis-users"
 async def provide(address: str, *namespaces: str) -> None:
     """Keeps the passwords that exist. They are stored first, so a run that dies half way is finished by the next."""
     async with Cluster() as cluster:
-        homes = {"operator": (cluster.namespace, "toolcrib-operator-redis")}
+        homes = {user: (cluster.namespace, f"toolcrib-{user}-redis") for user in ("operator", "auditor")}
         homes |= {f"ns-{namespace}": (namespace, "toolcrib-redis") for namespace in namespaces}
+        homes |= {f"auditor-{namespace}": (namespace, "toolcrib-audit-redis") for namespace in namespaces}
         stored = await cluster.get(SECRET, _USERS)
         kept = {user: base64.b64decode(text).decode() for user, text in (stored or {}).get("data", {}).items()}
         # redis.sh drops the line break that a password made with `echo` ends in.

@@ -1,18 +1,22 @@
 """The bundled Redis's own start script and Secrets, on a real Redis."""
 
+import ast
 import asyncio
 import base64
 import contextlib
 import os
+import re
 import socket
+import uuid
 
 import pytest
 from redis.asyncio import Redis
-from redis.exceptions import NoPermissionError
+from redis.exceptions import NoPermissionError, ResponseError
 
 from tests.chart.chart import container, find, render
-from tests.harness import until
+from tests.harness import ROOT, run, until
 from toolcrib.admin.local import programs
+from toolcrib.clients.audit_streams import AuditStreams, Fact, Stream
 from toolcrib.clients.redis import Counted, RedisStore, Window
 from toolcrib.core.errors import RedisUnavailable
 
@@ -24,10 +28,12 @@ class Bundled:
             self.port = free.getsockname()[1]
         self.urls = {}
         for secret in find(resources, "Secret"):
-            for key, value in secret["data"].items():
+            for key, value in secret.get("data", {}).items():
                 text = base64.b64decode(value).decode()
                 if key == "url":
-                    self.urls[secret["metadata"]["namespace"]] = text.replace(":6379", f":{self.port}")
+                    name, namespace = secret["metadata"]["name"], secret["metadata"]["namespace"]
+                    user = f"auditor of {namespace}" if "audit" in name else namespace
+                    self.urls[user] = text.replace(":6379", f":{self.port}")
                 else:
                     (folder / key).write_text(text)
 
@@ -50,8 +56,11 @@ class Bundled:
     def store(self, namespace):
         return contextlib.aclosing(RedisStore(self.urls[namespace]))
 
-    async def works(self, namespace, action):
-        async with self.store(namespace) as store:
+    def streams(self, user):
+        return contextlib.aclosing(AuditStreams(self.urls[user]))
+
+    async def works(self, namespace, action, client=store):
+        async with client(self, namespace) as store:
             try:
                 await action(store)
             except RedisUnavailable:
@@ -74,14 +83,29 @@ USES = {
     "add_outcomes": lambda store: store.add_outcomes("red", {"a": [3, 1]}),
     "outcomes": lambda store: store.outcomes("red", "a"),
     "add_audit": lambda store: store.add_audit("red", [b"{}"], "1"),
-    "audit_before": lambda store: store.audit_before("red"),
-    "audit_after": lambda store: store.audit_after("red"),
-    "audit_removed": lambda store: store.audit_removed("red"),
     "restore": lambda store: store.restore("red", [Counted("a", "1", 0)]),
     "claim": lambda store: store.claim("red", "a", 60),
     "remembers": lambda store: store.remembers("red"),
 }
-OPERATORS = {"audit_room", "audit_sizes", "trim_audit"}
+OPERATORS = {"audit_room"}
+CALLS, EVENTS = Stream("red", "calls"), Stream("red", "events")
+READS = {
+    "extent": lambda streams: streams.extent(CALLS),
+    "extent_and_page": lambda streams: streams.extent_and_page(CALLS, "0-0"),
+    "after": lambda streams: streams.after(EVENTS, "0-0"),
+    "before": lambda streams: streams.before(CALLS, "+", "0-0", inclusive=True),
+    "latest": lambda streams: streams.latest(EVENTS),
+}
+KEEPS = {
+    "streams": lambda streams: streams.streams(),
+    "record": lambda streams: streams.record("red", [Fact("a", "1", b'{"a":1}'), Fact("a", "")], str(uuid.uuid4())),
+    "register": lambda streams: streams.register("red"),
+    "sizes": lambda streams: streams.sizes(),
+    "trim": lambda streams: streams.trim(CALLS, "0-1", 0),
+    "shrink": lambda streams: streams.shrink(EVENTS),
+    "checkpoint": lambda streams: streams.checkpoint("a"),
+    "keep_checkpoint": lambda streams: streams.keep_checkpoint("a", b"1"),
+}
 
 
 async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothing_with_others(bundled):
@@ -91,21 +115,35 @@ async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothin
     assert able == {user: set() for user in able} | {"red": set(USES), "platform": {"outcomes"}}
 
 
+async def test_auditors_read_the_trail_and_only_the_operator_keeps_it(bundled):
+    uses = READS | KEEPS
+    assert {name for name in vars(AuditStreams) if name[0] != "_"} == uses.keys() | {"configured", "aclose"}
+    async with bundled.running():
+        assert await bundled.works("red", USES["add_audit"])
+        able = {
+            user: {name for name, use in uses.items() if await bundled.works(user, use, Bundled.streams)}
+            for user in bundled.urls
+        }
+    readers = {"auditor of red": set(READS), "auditor of platform": {*READS, "streams"}}
+    assert able == {user: set() for user in able} | readers | {"platform": set(uses), "red": {"trim"}}
+
+
 async def test_audit_stays_within_maxmemory_and_the_operator_can_trim_it(bundled):
     next(variable for variable in bundled.container["env"] if variable["name"] == "MAXMEMORY")["value"] = "8mb"
     async with bundled.running(), bundled.store("red") as red, bundled.store("platform") as operator:
         assert sum([(await red.add_audit("red", [b"x" * 8000] * 20, str(n)))[1] for n in range(60)]) > 600
-        assert await operator.audit_room() > 0 and list(await operator.audit_sizes()) == ["red"]
-        assert (await operator.trim_audit("red"))[0] > 0
+        async with bundled.streams("platform") as streams:
+            assert await operator.audit_room() > 0 and list(await streams.sizes()) == [CALLS]
+            assert (await streams.shrink(CALLS))[0] > 0
 
 
 async def test_a_restart_keeps_limits_counts_and_audit(bundled):
     async with bundled.running():
         assert all([await bundled.works("red", use) for use in USES.values()])
-    async with bundled.running(), bundled.store("red") as store:
+    async with bundled.running(), bundled.store("red") as store, bundled.streams("auditor of red") as streams:
         assert (await USES["take"](store))[0] > 0
         assert await USES["outcomes"](store) == (3, 1)
-        assert [record for _, record in await USES["audit_after"](store)] == ["{}"]
+        assert [record for _, record in await streams.after(CALLS, "0-0")] == [b"{}"]
 
 
 async def test_a_namespace_that_has_no_password_takes_redis_from_nobody_else(bundled):
@@ -125,12 +163,30 @@ async def test_a_url_may_name_a_database(bundled):
             assert await bundled.works(user, USES["outcomes"])
 
 
-async def test_a_user_has_the_data_types_on_its_own_keys_and_no_command_that_reaches_further(bundled):
-    keyed = "INCRBY {}a 1", "RPUSH {}b 1", "HSET {}c a 1", "ZADD {}d 1 a", "XLEN {}e", "MEMORY USAGE {}a", "DEL {}a"
-    wide = "KEYS *", "SCAN 0", "FLUSHALL", "SCRIPT FLUSH", "FUNCTION FLUSH", "SORT toolcrib:red:b", "SWAPDB 0 1"
+async def test_an_agent_has_its_own_counts_and_can_neither_rewrite_the_trail_nor_reach_further(bundled):
+    keyed = "SET {}a 1", "LPUSH {}b 1", "HSET {}c a 1", "HGETALL {}c", "ZADD {}d 1 a", "ZREM {}d a", "DEL {}a"
+    wide = "KEYS *", "SCAN 0", "FLUSHALL", "SCRIPT FLUSH", "FUNCTION FLUSH", "SORT toolcrib:red:x:b", "SWAPDB 0 1"
+    harms = "DEL {}", "SET {} 1", "PEXPIRE {} 1", "XDEL {} 1-1", "XSETID {} 1-1", "RENAME {} toolcrib:red:x:y"
+    refused = [command.format("toolcrib:red-2:x:") for command in keyed] + list(wide)
+    refused += [command.format(stream.key) for command in harms for stream in (CALLS, EVENTS)]
+    refused += f"XADD {EVENTS.key} * record 1", f"XTRIM {EVENTS.key} MAXLEN 0", "DEL toolcrib-operator:red:register"
     async with bundled.running(), Redis.from_url(bundled.urls["red"]) as red:
         for command in keyed:
-            await red.execute_command(*command.format("toolcrib:red:").split())
-        for command in (*keyed, *wide):
+            await red.execute_command(*command.format("toolcrib:red:x:").split())
+        for command in refused:
             with pytest.raises(NoPermissionError):
-                await red.execute_command(*command.format("toolcrib:red-2:").split())
+                await red.execute_command(*command.split())
+            with pytest.raises(ResponseError, match=r"ACL failure|not allowed from script"):
+                await red.eval("return redis.call(unpack(ARGV))", 1, CALLS.key, *command.split())
+
+
+@pytest.mark.parametrize("release", ["88f3b8f", "d32616a"])
+async def test_earlier_agents_still_add_records(bundled, release):
+    path = {"88f3b8f": "backends/fleet.py", "d32616a": "clients/redis.py"}[release]
+    source = await run("git", "show", f"{release}:runtime/toolcrib/{path}", cwd=ROOT)
+    script = ast.literal_eval(re.search(r'(?s)\n_AUDIT = (""".*?""")', source.stdout)[1])
+    keys = CALLS.key, "toolcrib:red:audit-batch:1", "toolcrib:red:audit-size"
+    arguments = (100_000, "batch") if release == "88f3b8f" else ("batch", 100_000, 0.75, 2**27)
+    async with bundled.running(), Redis.from_url(bundled.urls["red"]) as red:
+        await red.register_script(script)(keys, ["{}\n{}", *arguments])
+        assert await red.xlen(CALLS.key) == 2

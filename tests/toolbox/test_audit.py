@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import dataclasses
 import json
 import logging
 import threading
@@ -11,10 +12,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from prometheus_client import REGISTRY, generate_latest
+from redis.asyncio import Redis
 
 from tests.harness import answers, inline, names, policy, secret, tool, until
 from toolcrib import Caller
-from toolcrib.clients.redis import RedisStore
 from toolcrib.core import tracing
 from toolcrib.toolbox.telemetry import sink
 
@@ -32,8 +33,8 @@ def spans(monkeypatch):
 
 
 async def stream(space):
-    async with contextlib.aclosing(RedisStore(space.system.local.redis_url)) as store:
-        return [json.loads(text) for _, text in await store.audit_after(space.name, count=10_000)]
+    async with Redis.from_url(space.system.local.redis_url) as client:
+        return [json.loads(fields[b"record"]) for _, fields in await client.xrange(f"toolcrib:{space.name}:audit")]
 
 
 def logged(caplog):
@@ -72,6 +73,40 @@ async def test_every_call_has_one_record_in_the_log_and_in_redis_by_shutdown(spa
     assert grabbed["arguments"] == {"items": [1]}
     assert (denied["status"], denied["rule"], denied["arguments"]) == ("denied", "p/rules[0]", {"bad": 1})
     assert (approved["approvers"], approved["rule"]) == (["alice"], "p/rules[1]")
+
+
+async def test_a_record_says_all_that_is_needed_to_judge_the_call_again(offline, caplog):
+    caplog.set_level(logging.INFO, "toolcrib.audit")
+    schema = {"type": "object", "properties": {"pin": {}, "text": {"type": "string"}}}
+    rules = [{"action": "Deny", "when": "has(args.text) && args.text == 'no'"}] * 2
+    limit = {"action": "RateLimit", "rateLimit": {"calls": 99, "per": "1h"}}
+    tools = tool("t", parameters=schema), tool("hides", parameters=schema, sensitive=["pin"])
+    box = await offline(*tools, policy("p", *rules, limit), policy("trial", rules[0], mode="DryRun"))
+    cases = [
+        ("t", {"text": "***…"}, set()),
+        ("t", {"text": "no"}, set()),
+        ("t", {"text": 1.5, "pin": 1}, set()),
+        ("t", {"text": "é" * 5000}, {"cut"}),
+        ("t", {"other": 1}, {"masked"}),
+        ("hides", {"text": "a"}, set()),
+        ("hides", {"pin": 1}, {"masked"}),
+        ("hides", {"pin": 1, "text": "a" * 9000}, {"masked", "cut"}),
+        ("unknown", {}, {"masked"}),
+    ]
+    caller = Caller("u", "acme", ["g"], ["pay"], "s")
+    for name, arguments, _ in cases:
+        await box.call(name, arguments, caller)
+    await (await offline(*tools, policy("p", limit))).call("t")
+    await until(lambda: len(logged(caplog)) > len(cases))
+    *records, other = sorted(logged(caplog), key=lambda record: record["time"])
+    assert [record.keys() & {"masked", "cut"} for record in records] == [marks for *_, marks in cases]
+    allowed, denied, *_ = records
+    assert Caller(**allowed["caller"]) == dataclasses.replace(caller, agent="bot")
+    assert allowed["rules"] == ["p/rules[2]"] and denied["rules"] == ["p/rules[0]", "p/rules[1]", "p/rules[2]"]
+    assert "dryRun" not in allowed and denied["dryRun"] == [{"rule": "trial/rules[0]", "action": "Deny"}]
+    assert [record["number"] for record in (*records, other)] == [*range(1, len(cases) + 1), 1]
+    for field in ("writer", "policies"):
+        assert len({record[field] for record in records} - {other[field]}) == 1
 
 
 async def test_records_wait_for_redis_to_come_back(space, box):

@@ -1,4 +1,4 @@
-# Starts Redis with a user for the operator, and one for each namespace that is given as an argument.
+# Starts Redis with users for the operator, for auditors, and for each namespace that is given as an argument.
 # $PASSWORDS is a folder with a file for each user, $ACL is a file to write, and $LISTEN holds options.
 set -eu
 
@@ -9,18 +9,30 @@ user() {
   echo "user $1 on #$(printf %s "$password" | sha256sum | cut -d ' ' -f 1) $2"
 }
 
-# @scripting and @keyspace are not given whole, since some of their commands act on everyone's keys or scripts.
-commands='+@string +@list +@hash +@sortedset +@stream -@dangerous +memory|usage'
-commands="$commands +del +unlink +exists +type +expire +pexpire +expireat +pexpireat +persist +ttl +pttl"
-commands="$commands +eval +evalsha +eval_ro +evalsha_ro +script|load +script|exists"
-commands="$commands +ping +select +info +time +multi +exec +discard +watch +unwatch"
+# Each user gets the commands that Toolcrib sends as that user. A rule in brackets holds only for the keys in it.
+connect='+ping +select +multi +exec +discard'
+scripts='+eval +evalsha +script|load +script|exists'
+counts='+get +set +del +exists +expire +pexpire +pttl +lindex +lpush +ltrim +time +info'
+counts="$counts +hget +hmget +hgetall +hset +hdel +hincrby +hlen +hexists"
+counts="$counts +zadd +zrem +zcard +zscore +zrange +zrangebyscore +zremrangebyscore"
+read='+xrange +xrevrange +xinfo|stream +exists'
+trim='+xlen +xtrim +memory|usage'
 {
   # Nobody can log in as default, but Redis replays the transactions in its own log with that user's rights.
   echo 'user default off ~* +@all'
   echo 'user probe on nopass +ping'
-  # The operator can measure and trim audit streams, but not read or add to them.
-  user operator '%R~toolcrib:*:trial:* +ping +select +hmget +info +scan (~toolcrib:*:audit +xlen +xtrim +memory|usage)'
-  for namespace; do user "ns-$namespace" "~toolcrib:$namespace:* $commands"; done
+  # The operator and the archiver. They add events but no calls, and keep registers and checkpoints under their own keys.
+  user operator "$connect +info +scan (%R~toolcrib:*:trial:* +hmget) (~toolcrib:*:audit $read $trim) \
+    (~toolcrib:*:audit-events ~toolcrib-operator:* $read $trim +xadd +eval +hget +hset +hsetnx +hdel +hincrby +hscan) \
+    (~toolcrib-archiver:* +get +set)"
+  user auditor "$connect +scan %R~toolcrib:*:audit %R~toolcrib:*:audit-events $read"
+  for namespace; do
+    own="toolcrib:$namespace"
+    # Agents add calls, but cannot read, change or delete them, and cannot touch events. `*:*` matches neither stream.
+    # Whoever may XADD may also trim, with its MAXLEN, so it would gain nothing to withhold XTRIM.
+    user "ns-$namespace" "$connect $counts ~$own:*:* ~$own:audit-size (~$own:audit +xadd $trim) (~$own:* $scripts)"
+    user "auditor-$namespace" "$connect %R~$own:audit %R~$own:audit-events $read"
+  done
 } >"$ACL"
 
 exec redis-server --aclfile "$ACL" --appendonly yes --save '' --maxmemory "$MAXMEMORY" $LISTEN

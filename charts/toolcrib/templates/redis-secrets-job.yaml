@@ -27,7 +27,8 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [toolcrib-redis, toolcrib-redis-users, toolcrib-operator-redis]
+    resourceNames:
+      [toolcrib-redis, toolcrib-audit-redis, toolcrib-redis-users, toolcrib-operator-redis, toolcrib-auditor-redis]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

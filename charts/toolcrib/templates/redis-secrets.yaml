@@ -14,7 +14,11 @@ data:
 {{ include "toolcrib.keptSecret" (list "toolcrib-redis-users" $.Release.Namespace .) }}
 ---
 {{ include "toolcrib.keptSecret" (list "toolcrib-operator-redis" $.Release.Namespace (dict "url" (include "toolcrib.redisUrl" (list $ "operator")))) }}
+---
+{{ include "toolcrib.keptSecret" (list "toolcrib-auditor-redis" $.Release.Namespace (dict "url" (include "toolcrib.redisUrl" (list $ "auditor")))) }}
 {{- range $.Values.namespaces }}
+---
+{{ include "toolcrib.keptSecret" (list "toolcrib-audit-redis" . (dict "url" (include "toolcrib.redisUrl" (list $ (print "auditor-" .))))) }}
 ---
 {{ include "toolcrib.keptSecret" (list "toolcrib-redis" . (dict "url" (include "toolcrib.redisUrl" (list $ (print "ns-" .))))) }}
 {{- end }}

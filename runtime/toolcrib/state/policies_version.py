@@ -13,8 +13,8 @@ def policies_version(records: Iterable[Json]) -> str:
     generation, so its spec counts instead.
     """
     versions = (
-        [record["name"], record["uid"], record["generation"]] if record.get("uid") else [record["name"], record["spec"]]
-        for record in records
-        if not record.get("stop")
+        [each["name"], each.get("provisional"), [each["uid"], each["generation"]] if each.get("uid") else each["spec"]]
+        for each in records
+        if "stop" not in each
     )
     return jsontext.digest(sorted(map(jsontext.canonical, versions)), 12)

@@ -1,9 +1,9 @@
 """The audit trail: its records, the archive that keeps them, and searching both. Start at `Trail`."""
 
 from toolcrib.admin.audit.query import Query, moment
-from toolcrib.admin.audit.recent import AuditEntry, Filter, connected, follow, recent, removed
+from toolcrib.admin.audit.recent import AuditEntry, Filter, connected, follow, recent
 from toolcrib.admin.audit.records import Entry
 from toolcrib.admin.audit.trail import Page, Trail
 
 __all__ = ["Entry", "Page", "Query", "Trail", "moment"]
-__all__ += ["AuditEntry", "Filter", "connected", "follow", "recent", "removed"]
+__all__ += ["AuditEntry", "Filter", "connected", "follow", "recent"]

@@ -15,6 +15,8 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import leaves
 from toolcrib.resources.base import duration
 
+_CLOCK_SKEW = 300
+"""Seconds by which the clock of Redis, which orders the records, may be behind the clocks that date them."""
 _PLAIN = re.compile(r"[ !#-\[\]-~]+")
 """Characters that every writer puts into JSON as they are."""
 
@@ -65,6 +67,11 @@ class Query:
         events = set(self.events) or {"loss"}
         wanted = {"calls": events & {"call", "loss"}, "events": events - {"call"} and self.status is None}
         return [Stream(name, kind) for name in sorted(set(self.namespaces)) for kind in KINDS if wanted[kind]]
+
+    @property
+    def start(self) -> str:
+        """An id that comes before that of every match. None bounds the other end, as a record may arrive late."""
+        return f"{int(max(0, self.since - _CLOCK_SKEW) * 1000)}-0"
 
     @functools.cached_property
     def _exact(self) -> list[tuple[str, Callable[[Json], Collection[str | None]]]]:

@@ -1,6 +1,7 @@
 """A record as readers get it, which is the same whether it comes from a stream or from the archive."""
 
 import contextlib
+import functools
 from datetime import UTC, datetime
 from typing import Annotated, Literal, NamedTuple
 
@@ -15,7 +16,9 @@ Position = tuple[int, int, int]
 
 _LAST_SECOND = 253_402_300_799
 """The end of the year 9999. A writer can choose an entry's id, and no date is later than this."""
+_DAY = 86_400_000
 _UNREADABLE_KEPT = 8192
+MAX_RECORD = 4 * 2**20
 
 
 class Entry(NamedTuple):
@@ -87,7 +90,8 @@ def completed(line: bytes, stream: Stream, position: str) -> tuple[bytes, dateti
     with contextlib.suppress(ValueError, RecursionError, msgspec.MsgspecError):
         record = msgspec.json.decode(line)
         known = msgspec.convert(record, _Call if stream.kind == "calls" else _Event)
-        if line.endswith(b"}") and b"\n" not in line and "namespace" not in record and "position" not in record:
+        is_one_line = line.endswith(b"}") and b"\n" not in line and b"\r" not in line and len(line) <= MAX_RECORD
+        if is_one_line and "namespace" not in record and "position" not in record:
             added = {"namespace": stream.namespace, "position": position}
             if "event" not in record:
                 added["event"] = "call"
@@ -95,6 +99,16 @@ def completed(line: bytes, stream: Stream, position: str) -> tuple[bytes, dateti
                 added["id"] = f"{known.writer}-{known.number}" if known.writer else position
             return b"%b,%b" % (line[:-1], msgspec.json.encode(added)[1:]), known.time
     return loss(stream, position, "unreadable", 1, text=line[:_UNREADABLE_KEPT].decode(errors="replace"))
+
+
+def day_of(position: str) -> str:
+    """The day, in UTC, under which the archive files the record."""
+    return _day(int(position.partition("-")[0]) // _DAY)
+
+
+@functools.lru_cache(maxsize=16)
+def _day(number: int) -> str:
+    return arrival(str(number * _DAY)).date().isoformat()
 
 
 def loss(stream: Stream, position: str, cause: str, count: int | None, **more: str) -> tuple[bytes, datetime]:

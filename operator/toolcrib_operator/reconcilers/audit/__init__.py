@@ -1,0 +1,1 @@
+"""Puts decisions, stops and changes into the audit trail."""
