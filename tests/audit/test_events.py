@@ -87,6 +87,29 @@ async def test_one_command_says_what_a_users_agents_did_and_who_decided(space, b
     assert len(await recorded(space, 3, approval=denied)) == 3
 
 
+async def test_a_decision_keeps_nothing_that_a_redact_rule_masks_or_that_a_lookup_returned(space, box):
+    await space.approvers("alice")
+    redact = {"action": "Redact", "when": "has(args.ssn)", "redact": {"fields": ["ssn"], "detect": ["email"]}}
+    asks = {"action": "RequireApproval", "when": "variables.found.said != ''"}
+    found = {"name": "found", "expression": "lookup('look', {})", "show": True}
+    await space.put(
+        *(tool("pay"), tool("other", approval={}), tool("look", builtin={}, parameters={}, readOnly=True)),
+        policy("p", redact, asks, tools={"names": ["pay"]}, variables=[found]),
+    )
+    box.register(lambda: {"said": "PLANTED-0"}, "look")
+    hidden, shown = await ask(box, ssn="PLANTED-1", n=1), await ask(box, "other", ssn="shown")
+    await space.decide(
+        hidden, "alice", "Deny", reason="PLANTED-1 is of PLANTED@example.com", arguments={"ssn": "PLANTED-2"}
+    )
+    await space.decide(shown, "alice", "Deny")
+    await recorded(space, 2, "approval")
+    assert told(await recorded(space, 2, "decision"), "arguments") == [({"n": 1, "ssn": "***"},), ({"ssn": "shown"},)]
+    assert "PLANTED" not in json.dumps(await recorded(space, 1))
+    call = (await recorded(space, 1, "call", approval=hidden))[0]
+    lookups = await recorded(space, 1, "call", tool="look", text=call["lookups"])
+    assert call["masked"] and set(told(lookups, "lookupFor", "result")) == {(call["lookups"], "***")}
+
+
 async def test_changes_that_took_effect_are_recorded_and_name_the_policies_that_judged_each_call(space, box, upstream):
     await space.put(inline("t", "def execute(): return 1"))
     first = await answers(box, "t", "ok")
@@ -172,9 +195,8 @@ async def test_an_approval_outlives_its_retention_until_redis_has_its_story(spac
             await space.decide(denied, "alice", "Deny")
             await space.reaches(denied, "Denied")
             # As a process leaves it that dies while the call runs. The operator notices two seconds later.
-            approval = await space.cluster.get(APPROVAL, lost)
-            running_ = approval["status"] | {"phase": "Running", "runDeadline": clock.stamp(2)}
-            await space.cluster.replace_status(APPROVAL, approval, running_)
+            status = json.dumps({"status": {"phase": "Running", "runDeadline": clock.stamp(2)}})
+            await space.kubectl("patch", "tca", lost, "--subresource=status", "--type=merge", "-p", status)
             await space.reaches(lost, "Unknown")
             assert await space.cluster.get(APPROVAL, denied)
             await redis.start()

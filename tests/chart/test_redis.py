@@ -170,7 +170,14 @@ async def test_an_agent_has_its_own_counts_and_can_neither_rewrite_the_trail_nor
     refused = [command.format("toolcrib:red-2:x:") for command in keyed] + list(wide)
     refused += [command.format(stream.key) for command in harms for stream in (CALLS, EVENTS)]
     refused += f"XADD {EVENTS.key} * record 1", f"XTRIM {EVENTS.key} MAXLEN 0", "DEL toolcrib-operator:red:register"
+    scripts = "".join(file.read_text() for file in (ROOT / "runtime/toolcrib/clients").glob("redis*.py"))
     async with bundled.running(), Redis.from_url(bundled.urls["red"]) as red:
+        await red.hset("toolcrib:red:ledger", "a", 1)
+        for command in set(re.findall(r"redis\.call\('([^X]\w+)'", scripts)):
+            assert (
+                f"+{command.lower()} "
+                in (bundled.folder / "users.acl").read_text().split("user ns-red ")[1].split("(")[0]
+            )
         for command in keyed:
             await red.execute_command(*command.format("toolcrib:red:x:").split())
         for command in refused:
@@ -183,7 +190,9 @@ async def test_an_agent_has_its_own_counts_and_can_neither_rewrite_the_trail_nor
 @pytest.mark.parametrize("release", ["88f3b8f", "d32616a"])
 async def test_earlier_agents_still_add_records(bundled, release):
     path = {"88f3b8f": "backends/fleet.py", "d32616a": "clients/redis.py"}[release]
-    source = await run("git", "show", f"{release}:runtime/toolcrib/{path}", cwd=ROOT)
+    source = await run("git", "show", f"{release}:runtime/toolcrib/{path}", cwd=ROOT, check=False)
+    if source.returncode:
+        pytest.skip(f"this clone lacks the commit {release}")
     script = ast.literal_eval(re.search(r'(?s)\n_AUDIT = (""".*?""")', source.stdout)[1])
     keys = CALLS.key, "toolcrib:red:audit-batch:1", "toolcrib:red:audit-size"
     arguments = (100_000, "batch") if release == "88f3b8f" else ("batch", 100_000, 0.75, 2**27)

@@ -12,9 +12,9 @@ user() {
 # Each user gets the commands that Toolcrib sends as that user. A rule in brackets holds only for the keys in it.
 connect='+ping +select +multi +exec +discard'
 scripts='+eval +evalsha +script|load +script|exists'
-counts='+get +set +del +exists +expire +pexpire +pttl +lindex +lpush +ltrim +time +info'
-counts="$counts +hget +hmget +hgetall +hset +hdel +hincrby +hlen +hexists"
-counts="$counts +zadd +zrem +zcard +zscore +zrange +zrangebyscore +zremrangebyscore"
+counts='+get +set +del +exists +incrby +decrby +expire +pexpire +pexpireat +pttl +time +info'
+counts="$counts +lindex +lpush +ltrim +hget +hmget +hgetall +hset +hdel +hincrby +hlen +hexists"
+counts="$counts +zadd +zrem +zcard +zcount +zscore +zrange +zrangebyscore +zremrangebyscore"
 read='+xrange +xrevrange +xinfo|stream +exists'
 trim='+xlen +xtrim +memory|usage'
 {
@@ -28,9 +28,11 @@ trim='+xlen +xtrim +memory|usage'
   user auditor "$connect +scan %R~toolcrib:*:audit %R~toolcrib:*:audit-events $read"
   for namespace; do
     own="toolcrib:$namespace"
-    # Agents add calls, but cannot read, change or delete them, and cannot touch events. `*:*` matches neither stream.
+    # Agents add calls, but cannot read, change or delete them, and cannot touch events. Their counts may have any
+    # key but the two streams'.
     # Whoever may XADD may also trim, with its MAXLEN, so it would gain nothing to withhold XTRIM.
-    user "ns-$namespace" "$connect $counts ~$own:*:* ~$own:audit-size (~$own:audit +xadd $trim) (~$own:* $scripts)"
+    user "ns-$namespace" "$connect $counts ~$own:[^a]* ~$own:*:* ~$own:audit-size \
+      (~$own:audit +xadd $trim) (~$own:* $scripts)"
     user "auditor-$namespace" "$connect %R~$own:audit %R~$own:audit-events $read"
   done
 } >"$ACL"

@@ -15,7 +15,6 @@ from toolcrib.admin.stops import BY, REASON
 from toolcrib.approvals.tally import phase_of
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.core.masking import MASK, masked
 from toolcrib.resources.approval import OPEN
 from toolcrib.resources.base import STOP_LABEL, STOP_TARGET
 from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, SERVER, TOOL, Kind, labels_of
@@ -23,7 +22,9 @@ from toolcrib.state.format import Unreadable
 from toolcrib.state.freshness import is_observed
 from toolcrib.state.policies import POLICIES, decode_policies
 from toolcrib.state.policies_version import policies_version
+from toolcrib_operator.reconcilers.audit.masking import State, masked_parts
 
+KINDS = (CONFIG_MAP, SERVER, POLICY, APPROVAL)
 UNFINISHED = (*OPEN, "Running")
 
 
@@ -42,9 +43,11 @@ def subject_of(kind: Kind, resource: Json) -> str:
     return f"{kind.name}/{resource['metadata']['name' if kind is CONFIG_MAP else 'uid']}"
 
 
-def story_of(kind: Kind, resource: Json) -> Story | None:
+def story_of(kind: Kind, resource: Json, state: State) -> Story | None:
     """None if the resource's present form has not taken effect, so that the story stays as it was."""
-    return STORIES[kind](resource)
+    if kind is APPROVAL:
+        return _approval(resource, state)
+    return {POLICY: _stop, SERVER: _server, CONFIG_MAP: _state}[kind](resource)
 
 
 def record_of(part: Part, seen_before: bool) -> Json | None:
@@ -76,46 +79,34 @@ def _given(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def _approval(approval: Json) -> Story:
+def _approval(approval: Json, state: State) -> Story:
     metadata, spec, status = approval["metadata"], approval["spec"], approval.get("status", {})
     about = {"approval": metadata["name"], "uid": metadata["uid"], "tool": spec["name"], "caller": spec["caller"]}
     decisions = spec.get("decisions", {})
 
-    def call() -> Json:
-        kept = "revision", "requester", "why", "facts", "askedAt", "expiresAt"
+    def with_call(words: Json, **edit: Any) -> Json:
+        """`spec.facts` stays out, since what a lookup returns is never recorded."""
+        asked = {name: spec.get(name) for name in ("revision", "requester", "why", "askedAt", "expiresAt")}
         # Nobody checked the decisions that an approval was created with, as a restore creates it.
-        restored = metadata["generation"] <= len(decisions) or None
-        arguments = {"arguments": _arguments(spec["arguments"], spec)}
-        return _given({name: spec.get(name) for name in kept} | {"restored": restored}) | arguments
+        asked["restored"] = metadata["generation"] <= len(decisions) or None
+        return masked_parts(spec, state, {"arguments": spec["arguments"]} | edit, _given(words)) | _given(asked)
 
     def decision(answer: Json) -> Json:
-        said = _given({name: answer.get(name) for name in ("verdict", "reason", "vouchedBy", "groups")})
-        edit = {"edit": _arguments(answer["arguments"], spec)} if "arguments" in answer else {}
-        return about | said | edit | call()
+        edit = {"edit": answer["arguments"]} if "arguments" in answer else {}
+        said = _given({name: answer.get(name) for name in ("verdict", "vouchedBy", "groups")})
+        return about | said | with_call({"reason": answer.get("reason")}, **edit)
 
     def ending() -> Json:
         # The names come from the decisions, which the API server has checked. An agent can write the status.
         approvers = sorted(user for user, answer in decisions.items() if answer["verdict"] == "Approve")
-        outcome = _given({name: status.get(name) for name in ("message", "finishedAt")})
-        return outcome | {"approvers": approvers} | call()
+        outcome = {"approvers": approvers} | _given({"finishedAt": status.get("finishedAt")})
+        return outcome | with_call({"message": status.get("message")})
 
     story = {
         f"decision/{user}": Part({"event": "decision", "approver": user}, functools.partial(decision, answer))
         for user, answer in sorted(decisions.items())
     }
     return story | {"ending": Part({"event": "approval", **about, "phase": phase_of(approval)}, ending)}
-
-
-def _arguments(given: Any, spec: Json) -> Any:
-    """An approver's edit can come as text, in which the API server cannot see a sensitive value."""
-    sensitive = spec.get("sensitive", ())
-    try:
-        arguments = jsontext.parse(given if isinstance(given, str) else jsontext.dump(given))
-    except ValueError:
-        arguments = None
-    if isinstance(arguments, dict):
-        return masked(arguments, sensitive)
-    return MASK if sensitive else jsontext.as_text(given)
 
 
 def _stop(policy: Json) -> Story:
@@ -163,7 +154,7 @@ def _served(state: Json) -> Json:
 def _policies(records: list[Json]) -> Story:
     policies = [record for record in records if "stop" not in record]
     story = {
-        f"policy/{record['name']}": Part(_change(POLICY.name, record), {"spec": record["spec"]}.copy)
+        f"policy/{record['name']}": Part(_policy(record), {"spec": record["spec"]}.copy)
         for record in policies
         if not record.get("superseded")
     }
@@ -172,13 +163,12 @@ def _policies(records: list[Json]) -> Story:
     return story | {"set": Part(summary, {"members": members}.copy)}
 
 
+def _policy(record: Json) -> Json:
+    """A ClusterToolPolicy, or a stop that is one, is recorded in each namespace where it takes effect."""
+    if record.get("clusterStop"):
+        return {"event": "stop"} | {key: record[key] for key in ("name", "uid", "generation")}
+    return _change("ClusterToolPolicy" if record["name"].startswith("cluster:") else POLICY.name, record)
+
+
 def _change(kind: str, about: Json) -> Json:
     return {"event": "change", "kind": kind} | {key: about[key] for key in ("name", "uid", "generation")}
-
-
-STORIES: dict[Kind, Callable[[Json], Story | None]] = {
-    APPROVAL: _approval,
-    POLICY: _stop,
-    SERVER: _server,
-    CONFIG_MAP: _state,
-}

@@ -16,9 +16,10 @@ from toolcrib.clients.kubernetes.informer import Change, Informer, version_of
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ClusterError, ToolcribError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import APPROVAL, POLICY, Kind
+from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, POLICY, Kind
 from toolcrib_operator import log
 from toolcrib_operator.reconcilers.audit import events
+from toolcrib_operator.reconcilers.audit.masking import State
 from toolcrib_operator.runtime import metrics
 from toolcrib_operator.runtime.leader import LeaderElector
 
@@ -76,7 +77,7 @@ class AuditRecorder:
             await self.redis.aclose()
 
     def on_change(self, kind: Kind, change: Change) -> None:
-        if not self._whole or kind not in events.STORIES:
+        if not self._whole or kind not in events.KINDS:
             return
         old, new = change
         if old and not (new and events.subject_of(kind, old) == events.subject_of(kind, new)):
@@ -90,10 +91,14 @@ class AuditRecorder:
         """Whether the approval has ended and all of its story is in Redis, so that it may be deleted."""
         if not self.redis:
             return True
-        register = self._registers.get(approval["metadata"]["namespace"], {})
-        story = events.story_of(APPROVAL, approval) or {}
+        register = self._registers.get(namespace := approval["metadata"]["namespace"], {})
+        story = events.story_of(APPROVAL, approval, self._state(namespace)) or {}
         told = register.get(events.subject_of(APPROVAL, approval)) == {key: _text(part) for key, part in story.items()}
         return told and not self._unsent and story["ending"].summary["phase"] not in events.UNFINISHED
+
+    def _state(self, namespace: str) -> State:
+        informer = (self._informers.get(namespace) or self._informers[None])[CONFIG_MAP]
+        return lambda name: informer.objects.get((namespace, name))
 
     async def run(self) -> None:
         """Never ends. Start it once the informers are loaded."""
@@ -120,7 +125,7 @@ class AuditRecorder:
     def _see_everything(self) -> None:
         """Nothing is awaited here, so no change falls between this and `on_change`."""
         for informers in self._informers.values():
-            for kind in events.STORIES:
+            for kind in events.KINDS:
                 self._waiting += (_sighting(kind, resource) for resource in informers[kind].objects.values())
         self._present = {(each.namespace, each.subject) for each in self._waiting}
         self._whole, self._most = True, len(self._waiting) + MAX_WAITING
@@ -181,7 +186,7 @@ class AuditRecorder:
         while self._unsent or sightings:
             if not self._unsent:
                 namespace = sightings[0].namespace
-                facts = _batch(sightings, await self._register(redis, namespace))
+                facts = _batch(sightings, await self._register(redis, namespace), self._state(namespace))
                 self._unsent = namespace, facts, secrets.token_hex(8)
             if self._unsent[1]:
                 self._leader.check()
@@ -199,7 +204,7 @@ def _sighting(kind: Kind, resource: Json, *, gone: bool = False) -> Sighting:
     return Sighting(*place, kind, None if gone else resource, _now())
 
 
-def _batch(sightings: deque[Sighting], register: Register) -> list[Fact]:
+def _batch(sightings: deque[Sighting], register: Register, state: State) -> list[Fact]:
     """Takes some sightings of one namespace from the front of the queue, and gives their news."""
     namespace, facts, size = sightings[0].namespace, [], 0
     for _ in range(_BATCH):
@@ -207,7 +212,7 @@ def _batch(sightings: deque[Sighting], register: Register) -> list[Fact]:
             break
         sighting = sightings.popleft()
         try:
-            news = _news(sighting, register)
+            news = _news(sighting, register, state)
         except Exception:  # One resource that cannot be read must not stop the records of all the others.
             metrics.FAILURES.inc()
             log.exception("cannot record %s in %s", sighting.subject, namespace)
@@ -217,9 +222,9 @@ def _batch(sightings: deque[Sighting], register: Register) -> list[Fact]:
     return facts
 
 
-def _news(sighting: Sighting, register: Register) -> list[Fact]:
+def _news(sighting: Sighting, register: Register, state: State) -> list[Fact]:
     """The facts that the register lacks, which it is given."""
-    story = events.story_of(sighting.kind, sighting.resource) if sighting.kind and sighting.resource else {}
+    story = events.story_of(sighting.kind, sighting.resource, state) if sighting.kind and sighting.resource else {}
     if story is None:
         return []
     before, after = register.get(sighting.subject, {}), {key: _text(part) for key, part in story.items()}
