@@ -1,6 +1,7 @@
 """The archiver's rate, and finding one user's calls in a million records beside `zcat | grep`."""
 
 import random
+import re
 import sys
 import time
 from datetime import UTC, datetime
@@ -9,14 +10,18 @@ import pytest
 
 from benchmarks.rig import Row, interleaved
 from tests.audit.rig import DAY, Site
-from tests.harness import run
+from tests.harness import ROOT, run
 from toolcrib.admin.audit.archiver import Draft
 from toolcrib.admin.audit.seals import Head, checked
 from toolcrib.clients.audit_streams import Extent, Stream
 
 RECORDS, STREAMED, USERS = 1_000_000, 100_000, 1000
-GATEWAY_RATE = 11_500
-"""The gateway's top rate in docs/performance.md, which is that of REST."""
+
+
+def gateway_rate():
+    """The highest that was last published."""
+    rates = re.findall(r"(?m)^\| gateway.*?\| ([\d,]+) calls/s", (ROOT / "docs/performance.md").read_text())
+    return max(int(rate.replace(",", "")) for rate in rates)
 
 
 def records(count, start, step):
@@ -74,9 +79,7 @@ async def measure(rig):
             await site.flush()
             rate = STREAMED / (cpu() - started)
             assert len(await site.archived("tenth")) == STREAMED
-            yield Row(
-                "archiving, with Redis's share", rate, "the goal, the gateway's top rate", GATEWAY_RATE, 2, "calls/s"
-            )
+            yield Row("archiving, with Redis's share", rate, "the gateway's top rate", gateway_rate(), 2, "calls/s")
 
             await archive(site, "all", RECORDS)
             command = sys.executable, "-m", "toolcrib", "audit", "--since=90d", "-o", "json"

@@ -84,6 +84,7 @@ USES = {
     "outcomes": lambda store: store.outcomes("red", "a"),
     "add_audit": lambda store: store.add_audit("red", [b"{}"], "1"),
     "restore": lambda store: store.restore("red", [Counted("a", "1", 0)]),
+    "evaluate": lambda store: store.evaluate("return redis.call('HLEN', KEYS[1])", "red", ["ledger"]),
     "claim": lambda store: store.claim("red", "a", 60),
     "remembers": lambda store: store.remembers("red"),
 }

@@ -64,6 +64,8 @@ class RecordMaker:
         self._writer, self._made = secrets.token_hex(8), 0
         self._policies: PolicySet | None = None
         self._version = ""
+        self._caller: Caller | None = None
+        self._caller_text = Raw()
 
     def make(self, call: Call, result: Result, rule: str | None, seconds: float, span: Span | None) -> AuditRecord:
         decision, job, text = call.decision, call.job, result.text
@@ -77,6 +79,8 @@ class RecordMaker:
             decision, text = for_audit(call, result, text)
         if (policies := decision.snapshot.policies) is not self._policies:
             self._policies, self._version = policies, policies_version(each.record for each in policies.all)
+        if (caller := decision.request.caller) is not self._caller:
+            self._caller, self._caller_text = caller, _caller(caller)
         began, shown = datetime.fromtimestamp(time.time() - seconds, UTC), decision.shown
         self._made += 1
         record = AuditRecord(
@@ -86,42 +90,44 @@ class RecordMaker:
             result.status,
             result.reason,
             rule,
-            _caller(decision.request.caller),
+            self._caller_text,
             int(seconds * 1e6) / 1e6,
-            None,
+            Raw(shown) if shown and len(shown) <= MAX_ARGUMENTS else None,
             text if len(text) <= MAX_RESULT else jsontext.clip(text, MAX_RESULT),
             tracing.trace_id(span) if span else None,
             self._version,
             self._writer,
             self._made,
         )
-        if shown and len(shown) <= MAX_ARGUMENTS:
-            record.arguments = Raw(shown)
-        else:
+        if record.arguments is None:
             record.arguments, record.masked, record.cut = _as_text(decision)
-        if shown and decision.sensitive:
-            record.masked = not decision.sensitive.isdisjoint(decision.arguments or jsontext.parse(shown))
-        if decision is not call.decision:
-            record.masked = record.masked or _differ(call.decision, decision)
+        if decision.sensitive or decision is not call.decision:
+            record.masked = record.masked or _is_masked(call.decision, decision)
         if approval := call.approval:
             record.approval, record.edited = approval.name, approval.edited
             record.approvers = list(map(jsontext.encodable, approval.approvers))
-        if outcomes := decision.verdict.outcomes:
-            applied = (each.id for each, outcome in outcomes.items() if each.enforced and applies(each, outcome))
-            record.rules = sorted(set(applied)) or None
-        if decision.verdict.dry_run or call.charges.dry_run:
-            would = (*decision.verdict.dry_run, *call.charges.dry_run)
-            record.dry_run = [{"rule": each.id, "action": each.action} for each in would]
-            for entry in record.dry_run:
-                if entry["action"] == "Redact":
-                    entry["redacted"] = entry["rule"] in call.would_redact
-        if job and job.redactor:
-            record.redacted = job.redactor.found
+        if decision.verdict.outcomes or call.charges.dry_run:
+            _add_rules(record, call)
         if call.lookup_for:
             record.lookup_for = call.lookup_for
         elif call.inquiry and call.inquiry.looked_up:
             record.lookups = call.inquiry.id
         return record
+
+
+def _add_rules(record: AuditRecord, call: Call) -> None:
+    verdict = call.decision.verdict
+    applied = {rule.id for rule, outcome in verdict.outcomes.items() if rule.enforced and applies(rule, outcome)}
+    record.rules = sorted(applied) or None
+    if verdict.dry_run or call.charges.dry_run:
+        record.dry_run = [
+            {"rule": rule.id, "action": rule.action} for rule in (*verdict.dry_run, *call.charges.dry_run)
+        ]
+        for entry in record.dry_run:
+            if entry["action"] == "Redact":
+                entry["redacted"] = entry["rule"] in call.would_redact
+    if call.job and call.job.redactor:
+        record.redacted = call.job.redactor.found
 
 
 @functools.lru_cache(maxsize=4096)
@@ -130,10 +136,11 @@ def _caller(caller: Caller) -> Raw:
     return Raw(jsontext.encodable(jsontext.canonical(fields)))
 
 
-def _differ(asked: Decision, redacted: Decision) -> bool:
-    """Whether Redact rules masked anything in the arguments. They turn those that were not accepted into text."""
+def _is_masked(asked: Decision, redacted: Decision) -> bool:
+    """Whether the arguments have a sensitive one, or Redact rules changed them. Those turn refused ones into text."""
     if asked.shown:
-        return asked.shown != redacted.shown
+        names = asked.arguments or jsontext.parse(asked.shown)
+        return asked.shown != redacted.shown or not asked.sensitive.isdisjoint(names)
     try:
         return bool(jsontext.as_text(asked.request.arguments) != redacted.request.arguments)
     except ValueError:
