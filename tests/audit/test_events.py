@@ -17,7 +17,7 @@ from toolcrib.admin import stops
 from toolcrib.admin.audit import Query, Trail
 from toolcrib.clients.audit_streams import AuditStreams, Fact, Stream
 from toolcrib.core import clock
-from toolcrib.resources.kinds import APPROVAL, SERVER
+from toolcrib.resources.kinds import APPROVAL, ROLE, SERVER
 
 CAROL = Caller(user="carol")
 
@@ -108,6 +108,17 @@ async def test_a_decision_keeps_nothing_that_a_redact_rule_masks_or_that_a_looku
     call = (await recorded(space, 1, "call", approval=hidden))[0]
     lookups = await recorded(space, 1, "call", tool="look", text=call["lookups"])
     assert call["masked"] and set(told(lookups, "lookupFor", "result")) == {(call["lookups"], "***")}
+
+
+async def test_a_decision_keeps_who_vouched_for_the_approver(space, box):
+    await space.approvers("alice")
+    rule = {"apiGroups": ["toolcrib.dev"], "resources": ["toolcallapprovals"], "verbs": ["get", "patch", "vouch"]}
+    await space.apply(ROLE.new({"name": "console"}, rules=[rule]))
+    await space.bind("console", "console", "Role")
+    await space.put(tool("pay", approval={}))
+    await space.decide(await ask(box), "console", key="alice", vouchedBy="console", groups=["finance"])
+    decisions = await recorded(space, 1, "decision")
+    assert told(decisions, "approver", "vouchedBy", "groups") == [("alice", "console", ["finance"])]
 
 
 async def test_changes_that_took_effect_are_recorded_and_name_the_policies_that_judged_each_call(space, box, upstream):

@@ -53,7 +53,7 @@ class Trail:
         redis, archive = AuditStreams.configured(), Archive.configured()
         if not (redis or archive):
             raise ToolcribError(
-                f"there is no audit trail to read. Set {REDIS_URL} to the address that the agents use, "
+                f"there is no audit trail to read. Set {REDIS_URL} to the address of Redis, "
                 f"and {ARCHIVE} to that of the archive"
             )
         try:
