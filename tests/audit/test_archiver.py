@@ -81,6 +81,21 @@ async def test_racing_archivers_that_fail_at_any_step_neither_lose_nor_double_a_
     assert site.redis.client.xlen(KEY) < 100
 
 
+@pytest.mark.parametrize("kept", [0, 100])
+async def test_an_archiver_that_was_overtaken_neither_overwrites_nor_sees_a_loss(site, monkeypatch, kept):
+    monkeypatch.setattr(archiver, "KEPT_IN_REDIS", kept)
+    site.redis.client.config_set("stream-node-max-entries", 1)
+    site.add(3, at=START)
+    assert not await (overtaken := site.archiver()).round()
+    site.add(3, at=START + DAY)
+    await site.flush()
+    before = {file: file.read_bytes() for file in site.segments()}
+    site.add(3, at=START + DAY)
+    await site.flush(overtaken)
+    assert before == {file: file.read_bytes() for file in before}
+    assert story(await site.archived()) == list(range(1, 10)) and await site.problems() == []
+
+
 async def test_redis_keeps_what_is_not_archived_and_the_latest_of_what_is(site, monkeypatch):
     monkeypatch.setattr(archiver, "KEPT_IN_REDIS", 200)
     monkeypatch.setattr(seals, "SEGMENT_BYTES", 50_000)

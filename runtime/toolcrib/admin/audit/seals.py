@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 from msgspec import Struct
 
 from toolcrib.admin.audit.records import MAX_RECORD
@@ -156,7 +156,7 @@ def lines_of(segment: bytes) -> bytes:
     inflater = isal_zlib.decompressobj(wbits=31)
     try:
         lines = inflater.decompress(segment, SEGMENT_BYTES + 2 * MAX_RECORD)
-    except igzip_lib.IsalError:
+    except isal_zlib.error:  # type: ignore[misc]  # Its stub does not say that it is an exception.
         raise Damaged("was changed: it cannot be decompressed") from None
     if not inflater.eof or not lines.endswith(b"\n"):
         raise Damaged("was changed: it is cut short, or too large")

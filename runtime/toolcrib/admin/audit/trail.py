@@ -129,9 +129,7 @@ class Trail:
     ) -> AsyncGenerator[list[Entry], None]:
         """New matches, for ever. `report` is given the cause when Redis goes away, and None when it is back."""
         if not self._redis:
-            raise ToolcribError(
-                f"new records are followed in Redis. Set {REDIS_URL} to the address that the agents use"
-            )
+            raise ToolcribError(f"new records are followed in Redis. Set {REDIS_URL} to its address")
         reached, away = dict(ends), False
         while True:
             try:
