@@ -86,7 +86,8 @@ async def test_an_archiver_that_was_overtaken_neither_overwrites_nor_sees_a_loss
     monkeypatch.setattr(archiver, "KEPT_IN_REDIS", kept)
     site.redis.client.config_set("stream-node-max-entries", 1)
     site.add(3, at=START)
-    assert not await (overtaken := site.archiver()).round()
+    overtaken = site.archiver()
+    assert not await overtaken.round()
     site.add(3, at=START + DAY)
     await site.flush()
     before = {file: file.read_bytes() for file in site.segments()}
