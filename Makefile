@@ -5,7 +5,7 @@ LOWEST ?= .venv/lowest
 CORE_TESTS ?= --ignore=tests/integrations
 FRAMEWORK_TESTS ?= tests/integrations
 
-.PHONY: run test soak lowest e2e check generate bench pin
+.PHONY: run test soak soak-audit lowest e2e check generate bench pin
 
 # The whole system on loopback, with the quickstart's tools. Ctrl-C stops it.
 run: .venv/installed
@@ -18,6 +18,10 @@ test: .venv/installed
 # The model-based test, for as long as FOR says.
 soak: .venv/installed
 	TOOLCRIB_SOAK=$(FOR) $(BIN)/pytest --timeout=0 -s tests/model
+
+# 100,000 calls, archived to a folder and to S3 while the archiver is killed and the store goes away.
+soak-audit: .venv/installed
+	TOOLCRIB_AUDIT_CALLS=100000 $(BIN)/pytest --timeout=0 -s tests/audit/test_durability.py
 
 # The tests, on the lowest versions that pyproject.toml allows. The frameworks need newer versions of some of
 # those libraries, so they are installed only after the rest has been tested.

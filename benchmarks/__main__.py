@@ -18,6 +18,7 @@ NAMES = [
     "recovery",
     "propagation",
     "commands",
+    "audit",
     "scale",
 ]
 

@@ -1,15 +1,14 @@
 """A built-in call from JSON text, beside OpenAI Agents' bare `on_invoke_tool`."""
 
-import contextlib
 import json
 import time
 
 from agents import function_tool
 from agents.tool_context import ToolContext
+from redis.asyncio import Redis
 
 from benchmarks.rig import Row, fill, guard, interleaved
 from toolcrib import Caller
-from toolcrib.clients.redis import RedisStore
 
 SMALL = json.dumps({"query": "red shoes", "limit": 10, "exact": True, "tags": ["sale", "new"]})
 LARGE = json.dumps({"query": "red shoes", "limit": 10, "exact": True, "tags": [f"tag {n:08}" for n in range(65_000)]})
@@ -27,7 +26,7 @@ async def measure(rig):
         await fill(space, 0, 1000)
         await guard(space, 100)
         url = space.system.local.redis_url
-        async with space.connect() as box, contextlib.aclosing(RedisStore(url)) as store:
+        async with space.connect() as box, Redis.from_url(url) as store:
             box.register(search, "echo")
             for work, name, text, repeat, target in (
                 ("a built-in call", "tool_7", SMALL, 10_000, 1),
@@ -44,5 +43,6 @@ async def measure(rig):
 
                 # CPU time, so that the audit records' journey to Redis counts and the wait for it does not.
                 times = await interleaved(ours, theirs, repeat=repeat, clock=time.process_time, settle=0.1)
-                assert json.loads((await store.audit_before(space.name, count=1))[0][1])["tool"] == name
+                ((_, last),) = await store.xrevrange(f"toolcrib:{space.name}:audit", count=1)
+                assert json.loads(last[b"record"])["tool"] == name
                 yield Row(work, times[0], "OpenAI Agents' `on_invoke_tool`", times[1], target)

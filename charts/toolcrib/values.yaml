@@ -85,6 +85,34 @@ redis:
   nodeSelector: {}
   tolerations: []
 
+# The archiver, which keeps the audit trail. It runs only if there is a Redis.
+audit:
+  enabled: true
+  # s3://BUCKET/PREFIX, gs://... or az://... Default: a volume.
+  archive: ""
+  # A Secret whose keys become environment variables, such as AWS_ACCESS_KEY_ID.
+  credentialsSecret: ""
+  # For workload identity, such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+  volume:
+    size: 20Gi
+    # Default: the cluster's default class.
+    storageClass: ""
+    # Use this claim, and make none.
+    existingClaim: ""
+  # How long a record may wait in Redis for others to share its file.
+  delay: 1m
+  # Such as AWS_REGION, or OTEL_EXPORTER_OTLP_LOGS_ENDPOINT.
+  env: {}
+  # Added to fsGroup 65532. On OpenShift that is left to the cluster.
+  podSecurityContext: {}
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
 # Limits what may connect to the chart's pods. What they connect to is left open: tools' upstreams can be anywhere.
 networkPolicy:
   enabled: false

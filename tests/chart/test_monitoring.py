@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 
 from tests.chart.chart import CHART, find, render
 from tests.harness import ROOT, run, tool
+from toolcrib.admin.audit import archiver
 from toolcrib.toolbox.telemetry import metrics
 
 RULES = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
@@ -28,6 +29,8 @@ CASES = {
     ],
     "ToolcribToolUnhealthy": [("toolcrib_unhealthy_tools", "0x30", "1x30")],
     "ToolcribAuditDropped": [("toolcrib_audit_dropped_total", "7x30", "_x25 7x5")],
+    "ToolcribAuditNotArchived": [("toolcrib_archiver_success_timestamp_seconds", "0+60x30", "60x30")],
+    "ToolcribAuditLost": [("toolcrib_archiver_losses_total", "1x30", "0x25 1x5")],
 }
 
 
@@ -73,6 +76,7 @@ async def test_the_dashboard_and_the_alerts_name_only_metrics_and_labels_that_ex
     await space.put(tool("echo"))
     await (await offline(tool("echo"))).call("echo")
     metrics.DROPPED.labels("redis")
+    archiver.LOSSES.inc(0)
     (listen,) = (word for word in map(str, space.system.local.processes.running["operator"].args) if "--listen" in word)
     async with aiohttp.request("GET", f"http://{listen.removeprefix('--listen=')}/metrics") as page:
         exposed = await page.text() + generate_latest().decode()
@@ -106,4 +110,4 @@ async def test_the_chart_ships_them_unchanged_and_scrapes_every_namespace():
         and monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
         and monitor["spec"]["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
     ]
-    assert sorted(scraped) == ["toolcrib-gateway", "toolcrib-operator"]
+    assert sorted(scraped) == ["toolcrib-archiver", "toolcrib-gateway", "toolcrib-operator"]

@@ -59,7 +59,7 @@ async def test_every_pod_passes_the_restricted_profile(red):
     async def dry_run(**options):
         return await red.kubectl("create", "--dry-run=server", "-f", "-", stdin=yamltext.dump(pods), **options)
 
-    assert (await dry_run()).stdout.count("created") == 6
+    assert (await dry_run()).stdout.count("created") == 7
     del pods[0]["spec"]["securityContext"]
     assert "violates PodSecurity" in (await dry_run(check=False)).stderr
 
@@ -135,5 +135,5 @@ async def test_an_upgrade_changes_crds_and_policies_and_keeps_the_passwords(red,
     for name in (f"crd/{APPROVAL.plural}.toolcrib.dev", "validatingadmissionpolicy/toolcrib-approvals"):
         assert "newer" in str(json.loads((await red.kubectl("get", name, "-o", "json")).stdout)["spec"])
     after = await passwords()
-    assert after.pop("ns-default") and after == before
+    assert after.pop("ns-default") and after.pop("auditor-default") and after == before
     await helm("upgrade", VALUES, f"--kubeconfig={red.system.kubeconfig}", FORCE)

@@ -31,7 +31,8 @@ async def test_bad_values_are_refused_with_their_cause(values, cause):
 async def test_the_values_in_the_manual_give_a_gateway_and_its_grants():
     resources = await render(yaml.safe_load(samples("docs/how-to/install.md", "yaml")[0]))
     assert container(resources, "toolcrib-gateway")["image"] == "example.com/platform/toolcrib:0.2.0"
-    assert [role["rules"][0]["resourceNames"] for role in find(resources, "Role")] == [["weather-key"]] * 2
+    roles = [role for role in find(resources, "Role") if role["metadata"]["namespace"] != "platform"]
+    assert [role["rules"][0]["resourceNames"] for role in roles] == [["weather-key"]] * 2
 
 
 async def test_the_default_image_is_of_this_version():
@@ -69,7 +70,8 @@ async def test_with_existing_secrets_every_render_is_the_same(bundled):
     values = EVERYTHING | {"redis": {"enabled": bundled, "existingSecrets": True}}
     resources = await render(values)
     assert resources == await render(values)
-    assert not find(resources, "Secret") and bool(find(resources, "StatefulSet")) == bundled
+    assert [secret.get("data") for secret in find(resources, "Secret")] == [None]  # The archiver fills it.
+    assert bool(find(resources, "StatefulSet")) == bundled
     for name in ("toolcrib-operator", "toolcrib-gateway"):
         assert "TOOLCRIB_REDIS_URL" in [variable["name"] for variable in container(resources, name)["env"]]
 

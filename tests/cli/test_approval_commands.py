@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.admin.people import BIG, CAROL, PAYMENT, ask, environment, offer_pay, person, running
-from tests.harness import tool, toolcrib, until
+from tests.harness import tool, toolcrib
 from toolcrib import Caller
-from toolcrib.admin import audit
 from toolcrib.approvals import review
 from toolcrib.core.errors import ToolcribError
 from toolcrib.resources.kinds import APPROVAL
@@ -124,36 +123,3 @@ async def test_listing_watching_and_denying_need_no_operator(space, box, tmp_pat
             await watch.line(phase)
     refused = await toolcrib("approve", own, "-y", *alice.options, check=False)
     assert refused.stderr.startswith("error: you cannot approve your own call")
-
-
-async def test_audit_filters_and_follows_through_a_redis_restart(space, box, monkeypatch):
-    url = space.system.local.redis_url
-    assert "Set TOOLCRIB_REDIS_URL" in (await space.toolcrib("audit", env=environment(), check=False)).stderr
-    await space.put(tool("look"))
-    await until(lambda: box.tools())
-    await box.call("look", {"n": BIG, "text": "\u202e\x9b"}, CAROL)
-    for _ in range(1100):
-        await box.call("look", {}, Caller(user="dave"))
-    await box.call("nothing", {}, CAROL)
-    monkeypatch.setenv("TOOLCRIB_REDIS_URL", url)
-    async with audit.connected() as store:
-
-        async def count(limit=5000, **wanted):
-            return len((await audit.recent(store, space.name, audit.Filter(**wanted), limit))[0])
-
-        await until(lambda: count(tool="nothing"))
-        assert [await count(7), await count(user="dave"), await count(tenant="acme")] == [7, 1100, 2]
-        assert [await count(agent="bot", since=audit.moment("1h5m")), await count(agent="other")] == [1102, 0]
-        assert await count(since=audit.moment("2999-01-01T00:00Z")) == 0
-    with pytest.raises(ToolcribError, match="neither an age"):
-        audit.moment("yesterday")
-    table = await space.toolcrib("audit", "--limit", "2")
-    assert [line.split()[1] for line in table.stdout.splitlines()] == ["TOOL", "look", "nothing"]
-    async with running("audit", "--user=carol", "--status=ok", "-f", "-o", "json", *space.options) as follow:
-        line = await follow.line("look")
-        assert line.isascii() and json.loads(line)["arguments"] == {"n": BIG, "text": "\u202e\x9b"}
-        async with space.system.without("redis"):
-            await follow.line("still trying")
-        await follow.line("Redis is back")
-        await box.call("look", {"n": "afterwards"}, CAROL)
-        assert "afterwards" in await follow.line("look")

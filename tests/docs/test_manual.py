@@ -54,7 +54,7 @@ async def test_each_command_works_with_the_role_that_the_manual_gives(space, box
         line.split("|") for line in (ROOT / "docs/reference/commands.md").read_text().split("\n\n")[2].splitlines()[2:]
     ]
     roles = {command: row[4].strip() for row in rows for command in re.findall(r"`([\w-]+)`", row[1])}
-    assert roles.keys() == {command.__name__.rstrip("_").replace("_", "-") for command in COMMANDS}
+    assert roles.keys() == {command.__name__.rstrip("_").replace("_", "-") for command in COMMANDS} | {"audit"}
     kubeconfigs = {}
     for role in set(roles.values()) - {""}:
         await space.kubectl("create", "serviceaccount", role)

@@ -87,10 +87,11 @@ class Site:
 
     async def _add_volume(self):
         """For a cluster that provisions none, and whose node is this machine."""
-        (data := self.folder / "redis").mkdir()
-        data.chmod(0o777)
-        spec = {"capacity": {"storage": "4Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(data)}}
-        await self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": SYSTEM}, "spec": spec})
+        for name, size in (SYSTEM, "4Gi"), ("audit", "20Gi"):
+            (data := self.folder / f"volume-{name}").mkdir()
+            data.chmod(0o777)
+            spec = {"capacity": {"storage": size}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(data)}}
+            await self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
 
     async def install(self):
         await self.page("helm install")

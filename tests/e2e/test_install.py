@@ -29,8 +29,8 @@ async def redis(site, *command, url=None):
     return json.loads((await site.in_agent(REDIS, json.dumps([url, *command]))).stdout)
 
 
-async def redis_url(site, namespace=AGENTS):
-    return base64.b64decode((await site.get("secret/toolcrib-redis", namespace=namespace))["data"]["url"]).decode()
+async def redis_url(site, namespace=AGENTS, name="toolcrib-redis"):
+    return base64.b64decode((await site.get(f"secret/{name}", namespace=namespace))["data"]["url"]).decode()
 
 
 async def greet_with(site, expression):
@@ -132,7 +132,7 @@ async def test_each_namespace_has_its_own_keys_in_the_bundled_redis(site):
     latest = "XREVRANGE", f"toolcrib:{AGENTS}:audit", "+", "-", "COUNT", 2000
 
     async def audited():
-        records = json.dumps(await redis(site, *latest))
+        records = json.dumps(await redis(site, *latest, url=await redis_url(site, name="toolcrib-audit-redis")))
         return "support-bot" in records and "limited" in records
 
     await until(audited)
@@ -162,7 +162,8 @@ async def test_uninstalling_and_reinstalling_loses_no_tool_approval_or_audit_rec
     await site.apply(REFUND)
     approval = (await site.answers("refund", "pending", order="B-2"))["approval"]
     oldest = "XRANGE", f"toolcrib:{AGENTS}:audit", "-", "+", "COUNT", 3
-    before, audit = await resources(), await redis(site, *oldest)
+    reader = await redis_url(site, name="toolcrib-audit-redis")
+    before, audit = await resources(), await redis(site, *oldest, url=reader)
     login = (await redis_url(site)).split("@")[0]
     async with no_call_fails(site):
         await site.page("helm uninstall")
@@ -175,6 +176,8 @@ async def test_uninstalling_and_reinstalling_loses_no_tool_approval_or_audit_rec
         await reloads(site)
     assert (await resources()).keys() == before.keys()
     assert (await redis_url(site)).split("@")[0] == login
-    assert len(audit) == 3 and await redis(site, *oldest, url=await redis_url(site)) == audit
+    assert (
+        len(audit) == 3 and await redis(site, *oldest, url=await redis_url(site, name="toolcrib-audit-redis")) == audit
+    )
     await site.approve(approval)
     assert (await site.post(f"approvals/{approval}/resume", wait=20))["value"] == "Refunded B-2."

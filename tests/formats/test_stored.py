@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from toolcrib.admin.audit import AuditEntry, Filter
 from toolcrib.approvals.tally import ballots, current_status
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.approval import ToolCallApprovalSpec, ToolCallApprovalStatus
@@ -37,7 +36,7 @@ def test_policies_and_approvals_open_whole():
     assert ballots(STORED["approval"])[0] == ('{"pin":"***","to":"b"}', ["alice"], True)
 
 
-def test_held_policies_bound_approvals_and_audit_open_whole():
+def test_held_policies_and_bound_approvals_open_whole():
     kept, deleted, stop = map(Policy, decode_policies(ADDED["policyState"]))
     assert [(each.name, each.problem, each.provisional, each.stopped) for each in (kept, deleted, stop)] == [
         ("kept", None, False, None),
@@ -47,5 +46,3 @@ def test_held_policies_bound_approvals_and_audit_open_whole():
     approval = ADDED["approval"]
     assert ToolCallApprovalSpec.read(approval["spec"]).wire() == approval["spec"]
     assert ToolCallApprovalStatus.read(approval["status"]).wire() == approval["status"] == current_status(approval)
-    entry = AuditEntry("0-1", ADDED["audit"], json.loads(ADDED["audit"]))
-    assert Filter(tool="pay", user="carol", status="ok", since=1).passes(entry)

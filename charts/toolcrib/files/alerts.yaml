@@ -52,3 +52,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} lost audit records meant for {{ $labels.sink }}."
+      - alert: ToolcribAuditNotArchived
+        expr: time() - toolcrib_archiver_success_timestamp_seconds > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Audit records wait in Redis, and are lost if it runs out of room. The archiver's log says why.
+      - alert: ToolcribAuditLost
+        expr: increase(toolcrib_archiver_losses_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Audit records left Redis before they were archived. `toolcrib audit -A --event loss` says which.

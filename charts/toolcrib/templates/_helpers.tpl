@@ -124,8 +124,8 @@ subjects:
   {{- $passwords := dict }}
   {{- if and .Values.redis.enabled (not .Values.redis.existingSecrets) (not .Values.redis.secretsJob) }}
     {{- $kept := (lookup "v1" "Secret" .Release.Namespace "toolcrib-redis-users").data | default dict }}
-    {{- $users := list "operator" }}
-    {{- range .Values.namespaces }}{{ $users = append $users (print "ns-" .) }}{{ end }}
+    {{- $users := list "operator" "auditor" }}
+    {{- range .Values.namespaces }}{{ $users = concat $users (list (print "ns-" .) (print "auditor-" .)) }}{{ end }}
     {{- range $users }}{{ $_ := set $passwords . (get $kept . | b64dec | default (randAlphaNum 40)) }}{{ end }}
   {{- end }}
   {{- /* Remembered, so that every template sees the same ones. */}}

@@ -21,6 +21,11 @@ spec:
 {{- if $policy.enabled }}
 {{ include "toolcrib.networkPolicy" (list .Release.Namespace "operator" (dict "metrics" $policy.metricsFrom)) }}
 {{- $clients := list (dict "podSelector" (dict "matchLabels" (include "toolcrib.selector" "operator" | fromYaml))) }}
+{{- if .Values.audit.enabled }}
+{{- $clients = append $clients (dict "podSelector" (dict "matchLabels" (include "toolcrib.selector" "archiver" | fromYaml))) }}
+---
+{{ include "toolcrib.networkPolicy" (list .Release.Namespace "archiver" (dict "metrics" $policy.metricsFrom)) }}
+{{- end }}
 {{- range .Values.namespaces }}
 {{- $clients = append $clients (dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .))) }}
 {{- if (include "toolcrib.gateway" (list $ .) | fromJson).enabled }}

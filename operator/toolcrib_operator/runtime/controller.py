@@ -16,6 +16,7 @@ from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER
 from toolcrib.state.format import STATE_LABEL
 from toolcrib.state.heartbeat import TOOLBOX_LABEL
 from toolcrib_operator import log
+from toolcrib_operator.reconcilers.audit.recorder import AuditRecorder
 from toolcrib_operator.reconcilers.namespace import NamespaceReconcilers
 from toolcrib_operator.runtime import metrics
 from toolcrib_operator.runtime.audit_retention import keep_trimming
@@ -55,6 +56,7 @@ class Controller:
         }
         """The informers of each watched namespace. The one key is None if all namespaces are watched."""
         self.informers = [pair for informers in self._by_namespace.values() for pair in informers.items()]
+        self._audit = AuditRecorder(cluster, self._by_namespace, leader)
         metrics.QUEUED.set_function(self._queue.__len__)
 
     async def aclose(self) -> None:
@@ -62,6 +64,7 @@ class Controller:
         await self._http_client.close()
         if self._redis:
             await self._redis.aclose()
+        await self._audit.aclose()
 
     def _informers_of(self, namespace: str) -> dict[Kind, Informer]:
         return self._by_namespace.get(namespace) or self._by_namespace[None]
@@ -69,20 +72,23 @@ class Controller:
     def _reconcilers_of(self, name: str) -> NamespaceReconcilers:
         if name not in self._namespaces:
             shared = self._queue, self._slow_queue, self._settings, self._http_client, self._redis, self._leader
-            self._namespaces[name] = NamespaceReconcilers(Scope(name, self._cluster, self._informers_of(name), *shared))
+            scope = Scope(name, self._cluster, self._informers_of(name), *shared, self._audit.has_recorded)
+            self._namespaces[name] = NamespaceReconcilers(scope)
         return self._namespaces[name]
 
     def _on_change(self, kind: Kind, changes: list[Change]) -> None:
         for change in sorted(changes, key=lambda change: age(change.latest)):
             self._reconcilers_of(change.latest["metadata"]["namespace"]).on_change(kind, change)
+            self._audit.on_change(kind, change)
 
     async def run(self, background: Background) -> None:
         """Returns on SIGTERM or SIGINT."""
-        if self._redis:
-            background.start(keep_trimming(self._redis))
+        if self._redis and self._audit.redis:
+            background.start(keep_trimming(self._redis, self._audit.redis))
         # No worker starts until everything is listed and adopted. One that ran sooner would take an object that is not
         # yet in the cache for a deleted one, and would not know a broken Tool's last good revision.
         await self._list_all()
+        background.start(self._audit.run())
         for kind, informer in self.informers:
             background.start(informer.keep_comparing())
             if kind is CONFIG_MAP:

@@ -1,6 +1,7 @@
 """What the reconcilers of one namespace see of the cluster, and how they report."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from toolcrib.clients.http import HttpClient
@@ -32,6 +33,8 @@ class Scope:
     http_client: HttpClient
     redis: RedisStore | None
     leader: LeaderElector
+    is_recorded: Callable[[Json], bool]
+    """Whether the audit trail has all of an approval's story. Until then it must not be deleted."""
 
     def get(self, kind: Kind, name: str) -> Json | None:
         """The object as the cache has it."""

@@ -23,17 +23,18 @@ from toolcrib.cli import (
     tools,
     ui,
 )
+from toolcrib.cli.archiver import archiver
 from toolcrib.cli.options import with_groups_expanded
 from toolcrib.cli.output import escaped
 from toolcrib.core.errors import ToolcribError
 
 COMMANDS: list[Callable[..., Any]] = [
-    *(local.up, local.down, operator.operator),
+    *(local.up, local.down, operator.operator, archiver),
     *(files.lint, files.export, tools.list_, tools.call, tools.explain),
     serve.serve,
     *(stops.disable, stops.enable, ledger.accept_loss),
     *(status.status, revisions.history, revisions.diff, revisions.promote, revisions.rollback, servers.accept),
-    *(approvals.approvals, approvals.approve, approvals.deny, audit.audit, ui.ui),
+    *(approvals.approvals, approvals.approve, approvals.deny, ui.ui),
 ]
 
 
@@ -79,6 +80,10 @@ def _options(
 
 for command in COMMANDS:
     app.command(command.__name__.rstrip("_").replace("_", "-"))(_blocking(with_groups_expanded(command)))
+trail = typer.Typer(rich_markup_mode=None)
+trail.callback(invoke_without_command=True)(_blocking(with_groups_expanded(audit.audit)))
+trail.command()(_blocking(audit.verify))
+app.add_typer(trail, name="audit")
 
 
 def main() -> None:

@@ -14,7 +14,6 @@ from toolcrib.core.background import Background
 from toolcrib.core.errors import RedisUnavailable, ToolcribError
 
 REDIS_URL = "TOOLCRIB_REDIS_URL"
-AUDIT_RECORDS = 100_000
 _AUDIT_PART = 0.75
 """Audit streams grow only while Redis uses less than this part of its `maxmemory`. The rest is kept for counts."""
 _AUDIT_BYTES = 128 * 2**20
@@ -71,7 +70,7 @@ end
 # A batch that is sent again, because its answer was lost, is not added twice.
 _AUDIT = """
 local stream, last_batch, kept_size = KEYS[1], KEYS[2], KEYS[3]
-local lines, batch, most_records, part, most_bytes = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
+local lines, batch, part, most_bytes = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 if redis.call('GET', last_batch) == batch then return {1, 0} end
 
 local function measure() return tonumber(redis.pcall('MEMORY', 'USAGE', stream, 'SAMPLES', 0)) or 0 end
@@ -99,7 +98,6 @@ if size + #lines > room then
 end
 
 for line in string.gmatch(lines, '[^\\n]+') do redis.call('XADD', stream, '*', 'record', line) end
-redis.call('XTRIM', stream, 'MAXLEN', '~', most_records)
 redis.call('SET', last_batch, batch, 'EX', 3600)
 if measured then
   redis.call('SET', kept_size, size + #lines, 'EX', 60)
@@ -242,7 +240,7 @@ class RedisStore:
         """Gives whether there was room for the records, and how many old ones were trimmed to make it."""
         keys = [_key(namespace, "audit"), _key(namespace, "audit-batch", self._id), _key(namespace, "audit-size")]
         async with self._using():
-            limits = AUDIT_RECORDS, _AUDIT_PART, _AUDIT_BYTES
+            limits = _AUDIT_PART, _AUDIT_BYTES
             added, trimmed = await self._audit(keys, [b"\n".join(records), batch, *limits])
         return bool(added), trimmed
 
@@ -253,37 +251,6 @@ class RedisStore:
         used = info["used_memory"] - info.get("mem_not_counted_for_evict", 0)
         free: float = info.get("maxmemory", 0) * _AUDIT_PART - used
         return free if info.get("maxmemory") and free < used else None
-
-    async def audit_sizes(self) -> dict[str, int]:
-        """The bytes in each namespace's stream."""
-        async with self._using() as client:
-            keys = [key async for key in client.scan_iter(_key("*", "audit"), count=1000, _type="stream")]
-            return {key.split(":")[1]: await client.memory_usage(key, samples=0) or 0 for key in keys}
-
-    async def trim_audit(self, namespace: str) -> tuple[int, int]:
-        """Removes the oldest sixteenth of a stream. Gives how many records that was, and the bytes that remain."""
-        key = _key(namespace, "audit")
-        async with self._using() as client:
-            trimmed = await client.xtrim(key, await client.xlen(key) * 15 // 16, approximate=False)
-            return trimmed, await client.memory_usage(key, samples=0) or 0
-
-    async def audit_removed(self, namespace: str) -> int:
-        """How many records the stream once had, and has no longer."""
-        async with self._using() as client:
-            about = await client.xinfo_stream(_key(namespace, "audit"))
-        return int(about.get("entries-added", about["length"]) - about["length"])
-
-    async def audit_before(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
-        """Records as JSON text, each after its cursor, newest first. With no cursor, from the very newest."""
-        async with self._using() as client:
-            entries = await client.xrevrange(_key(namespace, "audit"), f"({cursor}" if cursor else "+", "-", count)
-        return [(position, fields["record"]) for position, fields in entries]
-
-    async def audit_after(self, namespace: str, cursor: str | None = None, count: int = 1000) -> list[tuple[str, str]]:
-        """The same, oldest first. With no cursor, from the very oldest."""
-        async with self._using() as client:
-            entries = await client.xrange(_key(namespace, "audit"), f"({cursor}" if cursor else "-", "+", count)
-        return [(position, fields["record"]) for position, fields in entries]
 
 
 def milliseconds(seconds: float) -> int:

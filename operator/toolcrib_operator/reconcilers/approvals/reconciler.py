@@ -102,8 +102,9 @@ class ToolCallApprovalReconciler:
         else:
             kept = max(scope.settings.retention, quota.UNKNOWN_KEPT_SECONDS if status["phase"] == "Unknown" else 0)
             due = clock.seconds_until(status.get("finishedAt", spec["expiresAt"])) + kept
-            if due <= 0:
+            if due <= 0 and scope.is_recorded(approval):
                 return await scope.delete(APPROVAL, approval)
+            due = max(due, 1)
             self._finished_sizes[name] = quota.size_of(approval)
             scope.queue.add_after(1, self._prune)
         return scope.queue.add_after(due, self.reconcile, name)
@@ -113,7 +114,9 @@ class ToolCallApprovalReconciler:
         scope = self._scope
         sized = [(each, size) for name, size in self._finished_sizes.items() if (each := scope.get(APPROVAL, name))]
         for approval in quota.surplus(sized):
-            if clock.seconds_until(quota.finished_at(approval)) < -_PRUNED_AFTER_SECONDS:
+            if clock.seconds_until(quota.finished_at(approval)) < -_PRUNED_AFTER_SECONDS and scope.is_recorded(
+                approval
+            ):
                 await scope.delete(APPROVAL, approval)
         if quota.Usage(len(sized), sum(size for _, size in sized)).exceeds(quota.KEPT_PER_CALLER):
             scope.queue.add_after(10, self._prune)  # More of them will be old enough by then.

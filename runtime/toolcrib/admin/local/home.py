@@ -37,7 +37,7 @@ class Home:
         if not self.path.exists():
             self.path.mkdir(0o700, parents=True)
             (self.path / ".gitignore").write_text("*\n")
-        for folder in ("bin", "logs", "data"):
+        for folder in ("bin", "logs", "data", "audit"):
             (self.path / folder).mkdir(0o700, exist_ok=True)
         self._save()
 

@@ -119,8 +119,14 @@ class LocalSystem:
     async def _start_services(self, cluster: Cluster) -> None:
         home = self.home
         await self.processes.until("the admission policies", lambda: _guarded(cluster))
+        variables = {REDIS_URL: self.redis_url, "TOOLCRIB_AUDIT_ARCHIVE": (home.path / "audit").as_uri()}
+        # It is started before those who write records, so it is stopped after them, and archives their last ones.
+        self.processes.start("archiver", sys.executable, "-m", "toolcrib", "archiver", "--key-folder=.", **variables)
         self._start_toolcrib("operator", "operator", "--identity=local")
-        variables = {REDIS_URL: self.redis_url, "KUBECONFIG": str(self.kubeconfig)}
+        variables |= {
+            "TOOLCRIB_AUDIT_PUBLIC_KEY": str(home.path / "data/audit.pub"),
+            "KUBECONFIG": str(self.kubeconfig),
+        }
         folders = shlex.quote(f"{home.path / 'bin'}:{Path(sys.executable).parent}")
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         home.write("env", f'{"".join(exports)}export PATH={folders}:"$PATH"\n')
