@@ -19,6 +19,7 @@ NAMES = [
     "propagation",
     "baseline",
     "commands",
+    "audit",
     "scale",
 ]
 

@@ -16,6 +16,7 @@ from toolcrib.resources.kinds import APPROVAL, CONFIG_MAP, LEASE, POLICY, SERVER
 from toolcrib.state.format import STATE_LABEL
 from toolcrib.state.heartbeat import TOOLBOX_LABEL
 from toolcrib_operator import log
+from toolcrib_operator.reconcilers.audit.recorder import AuditRecorder
 from toolcrib_operator.reconcilers.namespace import NamespaceReconcilers
 from toolcrib_operator.reconcilers.policies.cluster import ClusterToolPolicyReconciler
 from toolcrib_operator.runtime import metrics
@@ -60,6 +61,7 @@ class Controller:
         )
         self.informers = [pair for informers in self._by_namespace.values() for pair in informers.items()]
         self.informers += self._cluster_policies.informers
+        self._audit = AuditRecorder(cluster, self._by_namespace, leader)
         metrics.QUEUED.set_function(self._queue.__len__)
 
     async def aclose(self) -> None:
@@ -67,13 +69,14 @@ class Controller:
         await self._http_client.close()
         if self._redis:
             await self._redis.aclose()
+        await self._audit.aclose()
 
     def _informers_of(self, namespace: str) -> dict[Kind, Informer]:
         return self._by_namespace.get(namespace) or self._by_namespace[None]
 
     def _scope(self, namespace: str, informers: dict[Kind, Informer]) -> Scope:
         shared = self._queue, self._slow_queue, self._settings, self._http_client, self._redis, self._leader
-        return Scope(namespace, self._cluster, informers, *shared)
+        return Scope(namespace, self._cluster, informers, *shared, self._audit.has_recorded)
 
     def _reconcilers_of(self, name: str) -> NamespaceReconcilers:
         if name not in self._namespaces:
@@ -84,14 +87,16 @@ class Controller:
     def _on_change(self, kind: Kind, changes: list[Change]) -> None:
         for change in sorted(changes, key=lambda change: age(change.latest)):
             self._reconcilers_of(change.latest["metadata"]["namespace"]).on_change(kind, change)
+            self._audit.on_change(kind, change)
 
     async def run(self, background: Background) -> None:
         """Returns on SIGTERM or SIGINT."""
-        if self._redis:
-            background.start(keep_trimming(self._redis))
+        if self._redis and self._audit.redis:
+            background.start(keep_trimming(self._redis, self._audit.redis))
         # No worker starts until everything is listed and adopted. One that ran sooner would take an object that is not
         # yet in the cache for a deleted one, and would not know a broken Tool's last good revision.
         await self._list_all()
+        background.start(self._audit.run())
         for kind, informer in self.informers:
             # kopf cannot watch a Namespace by its name, so the cluster-scoped kinds have watches of their own.
             background.start(informer.keep_comparing() if kind.namespaced else informer.follow())
