@@ -1,92 +1,95 @@
-"""What the page shows, kept current. Each section starts when it is first opened, and fails alone."""
+"""What the server knows of the cluster, for all viewers. It checks no rights: views read it through `Visible`."""
 
 import asyncio
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+import contextlib
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from toolcrib.admin import audit
-from toolcrib.approvals import review
+from toolcrib.admin.page.policy_cache import PolicyCache
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.informer import Informer
-from toolcrib.core import jsontext
+from toolcrib.clients.kubernetes.informer import Change, Informer, version_of
+from toolcrib.clients.redis import RedisStore
 from toolcrib.core.background import Background
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
-from toolcrib.resources.kinds import APPROVAL, Kind
+from toolcrib.resources.kinds import LEASE, Kind
+from toolcrib.state.heartbeat import TOOLBOX_LABEL
 
-CALLS_KEPT = 5000
+_SELECTORS = {LEASE: {"labelSelector": TOOLBOX_LABEL}}
+
+
+class Watched:
+    """An informer's objects of one kind, by namespace and name."""
+
+    def __init__(self, live: "Live", kind: Kind, namespace: str | None) -> None:
+        self.objects: dict[str, dict[str, Json]] = {}
+        self.versions: Counter[str] = Counter()
+        """The sum of each namespace's resource versions. Unlike a count of changes, every replica has the same."""
+        self.started = asyncio.Event()
+        """Set once it has loaded, or has an error."""
+        self._live = live
+        self.informer = Informer(live.cluster, kind, namespace, self._apply, **_SELECTORS.get(kind, {}))
+
+    def _apply(self, changes: list[Change]) -> None:
+        for change in changes:
+            namespace, name = change.latest["metadata"].get("namespace", ""), change.latest["metadata"]["name"]
+            self.versions[namespace] += version_of(change.new) - version_of(change.old)
+            if change.new:
+                self.objects.setdefault(namespace, {})[name] = change.new
+            else:
+                del self.objects[namespace][name]
+                if not self.objects[namespace]:
+                    del self.objects[namespace], self.versions[namespace]
+        self.started.set()
+        self._live.wake()
 
 
 class Live:
-    """The informers and the recent calls that all open tabs share."""
+    """The informers that all tabs share. Each starts when it is first needed, and fails alone.
 
-    def __init__(self, cluster: Cluster, background: Background) -> None:
-        self.cluster, self._background = cluster, background
-        self.calls: deque[audit.AuditEntry] = deque(maxlen=CALLS_KEPT)
-        self.calls_error: str | None = None
-        self._informers: dict[Kind, Informer] = {}
-        self._versions: Counter[str] = Counter()
-        self._started: dict[str, asyncio.Event] = {}
-        self._readers: set[asyncio.Event] = set()
+    They read with `cluster`'s account, in the given namespaces, or with None in all of them.
+    """
 
-    def _changed(self, section: str) -> None:
-        self._versions[section] += 1
-        for event in (self._started[section], *self._readers):
-            event.set()
+    def __init__(self, cluster: Cluster, namespaces: list[str] | None) -> None:
+        self.cluster, self.namespaces = cluster, namespaces
+        self.redis, self._background = RedisStore.configured(), Background()
+        self.watched: dict[tuple[Kind, str | None], Watched] = {}
+        self.policies: dict[str, PolicyCache] = defaultdict(PolicyCache)
+        self._listeners: set[asyncio.Event] = set()
 
-    async def informer(self, kind: Kind, **selectors: str) -> Informer:
-        """Returns once it has loaded, or has an error."""
-        if kind not in self._informers:
-            self._started[kind.plural] = asyncio.Event()
-            informer = Informer(
-                self.cluster, kind, self.cluster.namespace, lambda _: self._changed(kind.plural), **selectors
-            )
-            self._informers[kind] = informer
-            self._background.start(informer.follow())
-        await self._started[kind.plural].wait()
-        return self._informers[kind]
+    async def aclose(self) -> None:
+        await self._background.aclose()
+        if self.redis:
+            await self.redis.aclose()
 
-    async def load_calls(self) -> None:
-        if "calls" not in self._started:
-            self._started["calls"] = asyncio.Event()
-            self._background.start(self._follow_calls())
-        await self._started["calls"].wait()
+    def cluster_in(self, namespace: str) -> Cluster:
+        """The same client and connections, with another default namespace."""
+        cluster = copy.copy(self.cluster)
+        cluster.namespace = namespace
+        return cluster
 
-    def _report(self, trouble: str | None) -> None:
-        self.calls_error = trouble
-        self._changed("calls")
+    async def watch(self, kind: Kind, namespace: str | None) -> Watched:
+        """Raises the informer's error, so that a copy which may be stale is never shown as the truth."""
+        key = kind, None if self.namespaces is None else namespace
+        if key not in self.watched:
+            self.watched[key] = Watched(self, *key)
+            self._background.start(self.watched[key].informer.follow())
+        watched = self.watched[key]
+        await watched.started.wait()
+        if (error := watched.informer.error) and error.code != 410:  # After a 410 it lists again at once.
+            raise ClusterError(error.code, str(error))
+        return watched
 
-    async def _follow_calls(self) -> None:
-        namespace, everything = self.cluster.namespace, audit.Filter()
-        while True:
-            try:
-                async with audit.connected() as redis:
-                    entries, cursor = await audit.recent(redis, namespace, everything, CALLS_KEPT)
-                    self.calls.extend(entries)
-                    self._report(None)
-                    async for entries in audit.follow(redis, namespace, everything, cursor, self._report):
-                        self.calls.extend(entries)
-                        self._changed("calls")
-            except ToolcribError as error:
-                self._report(str(error))
-                await asyncio.sleep(3)
+    def wake(self) -> None:
+        for listener in self._listeners:
+            listener.set()
 
-    async def events(self, closing: Callable[[], bool]) -> AsyncIterator[str]:
-        """Server-sent events: changes to the inbox, and a version for each other section, which the page fetches."""
-        informer, inbox, changed = await self.informer(APPROVAL), review.Inbox(), asyncio.Event()
-        hello = {"user": await self.cluster.username(), "namespace": self.cluster.namespace}
-        last: Json | None = None
-        self._readers.add(changed)
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[asyncio.Event]:
+        """Gives an event that is set at each change."""
+        self._listeners.add(changed := asyncio.Event())
         try:
-            while not closing():
-                changed.clear()
-                fresh, gone = inbox.news(informer.objects.values())
-                state = {"error": informer.error and str(informer.error), "versions": dict(self._versions)}
-                if fresh or gone or state != last:
-                    news = {"approvals": [review.summary(each) for each in fresh], "gone": gone}
-                    yield f"data: {jsontext.dump(state | news | {'hello': hello if last is None else None})}\n\n"
-                last = state
-                await asyncio.sleep(0.1)  # A burst of changes becomes one event.
-                await review.woken(changed)
+            yield changed
         finally:
-            self._readers.discard(changed)
+            self._listeners.discard(changed)

@@ -1,50 +1,43 @@
-// Talks to `toolcrib ui`. The token leaves the address bar at once, and stays with this tab.
+// Talks to the server. A launch's token leaves the address bar at once. It is kept for every tab of this origin, port
+// included, so that a link to a call opens in a new tab. A server that signs people in has no token, and uses cookies.
 
 const given = () => location.hash.match(/^#token=([\w-]+)$/)?.[1];
 if (given()) {
-  sessionStorage.token = given();
-  history.replaceState(null, "", "/");
+  localStorage.token = given();
+  history.replaceState(null, "", location.pathname + location.search);
 }
 addEventListener("hashchange", () => given() && location.reload());
 
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const PATIENCE = 20_000;
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-async function request(path, options) {
-  const headers = { Authorization: `Bearer ${sessionStorage.token}`, "Content-Type": "application/json" };
-  const response = await fetch(`/api/${path}`, { headers, ...options }).catch(() => {
-    throw new Error("Cannot reach `toolcrib ui`. Is it still running?");
-  });
-  if (response.ok) return response;
-  throw new Error((await response.json().catch(() => ({}))).error ?? `The server answered ${response.status}.`);
-}
-
-export const get = async (path, query) => (await request(`${path}?${new URLSearchParams(query)}`)).json();
-export const post = async (path, body) => (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
-
-/** Reads server-sent events for ever. EventSource cannot send the token as a header. */
-export async function listen(onEvent, onTrouble) {
-  for (; ; await pause(1000)) {
-    try {
-      const reader = (await request("events")).body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-        const events = (rest + chunk.value).split("\n\n");
-        rest = events.pop();
-        for (const event of events) onEvent(JSON.parse(event.slice("data: ".length)));
-      }
-      onTrouble("`toolcrib ui` has stopped.");
-    } catch (error) {
-      onTrouble(error.message);
-    }
+/** Throws an Error with the answer's `status`. It is `passing` if the server, or the one behind it, is away. */
+export async function request(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  if (localStorage.token) headers.Authorization = `Bearer ${localStorage.token}`;
+  const sent = body && { method: "POST", body: JSON.stringify(body) };
+  const response = await fetch(path, { headers, signal: AbortSignal.timeout(PATIENCE), ...sent }).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  if (response?.ok && answer) return answer;
+  if (answer?.signIn) {
+    const signIn = new URL(answer.signIn, location);
+    signIn.searchParams.set("next", location.pathname + location.search);
+    location.assign(signIn);
   }
+  const message = answer?.error ?? (response ? `The server answered ${response.status}.` : "Toolcrib is not answering.");
+  throw Object.assign(new Error(message), { status: response?.status, passing: !response || response.status > 500 });
 }
 
-/** Runs `work` one at a time, with a rest between, and once more if it was asked for meanwhile. */
-export function paced(work, rest = 200) {
+export const get = (path, query = {}) => request(`/api${path}?${new URLSearchParams(query)}`);
+export const post = (path, body) => request(`/api${path}`, body);
+
+/** Runs `work` one at a time, and once more if it was asked for meanwhile. */
+export function serial(work) {
   let running = false, wanted = false;
   return async () => {
     wanted = true;
     if (running) return;
-    for (running = true; wanted; await pause(rest)) {
+    for (running = true; wanted; ) {
       wanted = false;
       await work().catch(reportError);
     }

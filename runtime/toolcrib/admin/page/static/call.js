@@ -1,126 +1,167 @@
-// One call, and the buttons that decide it. A panel belongs to one uid for life. All that can change while it is
-// open is either of a fixed size or is added below the last button.
+// One call, and the buttons that decide it. A panel belongs to one uid for life. The buttons are in a footer of their
+// own, so nothing that arrives while the call is open can move them.
 
-import { get, paced, post } from "./api.js";
-import { code, el, escaped, facts, fill, state } from "./dom.js";
+import { path, pathOf, withQuery } from "./address.js";
+import { get, post, serial } from "./api.js";
+import { el, fill, reconcile } from "./dom.js";
+import { argumentsOf, editor, fieldList } from "./fields.js";
+import { badge, callerOf, confirm, facts, link, notice, outcome, quiet, section, timeLeft, when } from "./parts.js";
+import { session } from "./session.js";
 
 const ARMING = 500;
 
-export function timeLeft({ expiresAt }) {
-  const seconds = Math.max(0, Math.floor((Date.parse(expiresAt) - Date.now()) / 1000));
-  if (seconds >= 3600) return `${Math.floor(seconds / 3600)}h ${Math.floor(seconds / 60) % 60}m`;
-  return `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
-}
-
 // A button that cannot be used keeps its place in the Tab order. If it were `disabled`, Tab would skip it, and the same
 // keys would reach a different button from one moment to the next.
-const button = (name, act, label) => el(name, { onclick() { if (this.ariaDisabled !== "true") act(); } }, label);
+const button = (name, act, label) => el(name, { ariaDisabled: "true", onclick() { if (this.ariaDisabled !== "true") act(); } }, label);
 const allow = (it, allowed) => { it.ariaDisabled = String(!allowed); };
 
-export function open(summary, user, back) {
-  const seen = { name: summary.name, uid: summary.uid };
-  let call, busy = false, armed = false, arming;
-  const standing = el("p.standing.clip", { role: "status" }), clock = el("span.clock", {});
-  const body = el("div", {}), edits = el("div", {}), decisions = el("div", {});
-  const note = el("p.note.quiet", {}), problem = el("p.error", { role: "alert" });
-  const editor = el("textarea", { hidden: true, spellcheck: false, ariaLabel: "Edited arguments" });
+function heading(call) {
+  const votes = [call.original, ...call.edits].filter((vote) => vote.approvers.length);
+  const status = call.stopped ? "" : call.message;
+  return [
+    el("div.heading", {}, el("h2.title", {}, call.tool), el("span.clock", {}, call.open ? timeLeft(call.expiresAt) : call.finishedAt && when(call.finishedAt))),
+    el("p.standing", {}, outcome(call), call.edited && badge("Edited", "info"), el("span.quiet", {}, status)),
+    call.description && quiet(call.description),
+    call.stopped && notice("bad", "An emergency stop covers this tool.", "This call will not run, even if it is approved."),
+    call.phase === "Pending" && votes.length > 1 && notice("wait", "The approvers do not agree on the arguments.",
+      `It runs only if ${call.required} people approve the same ones. `,
+      votes.map((vote) => `${vote.approvers.join(", ")} approved ${vote.edited ? "an edit" : "it as it was asked"}. `)),
+    notice("info", `Asked by ${callerOf(call.caller)}`, call.why),
+  ];
+}
+
+const decisionsOf = ({ decisions, edits }) => decisions.length > 0 && section("Decisions", el("ul.plain", {}, decisions.map((each) =>
+  el("li", {}, each.verdict === "Deny" ? badge("Denied", "bad") : badge("Approved", "good"), " by ", el("b", {}, each.user),
+    edits.some((edit) => edit.approvers.includes(each.user)) && ", with an edit",
+    each.vouchedBy && el("span.quiet", {}, ` (vouched for by ${each.vouchedBy})`), each.reason && quiet(each.reason)))));
+
+function detailsOf(call) {
+  const { user, agent, tenant, session: conversation } = call.caller;
+  return section("Details", facts({
+    User: user, Agent: agent, Tenant: tenant, Session: conversation, Asked: when(call.askedAt), Namespace: call.namespace,
+    Tool: link(path("tools", call.namespace, call.resource), call.resource), Revision: call.revision, Requester: call.requester,
+    Approval: call.name,
+  }), el("details", {}, el("summary", {}, "The arguments as they were asked, in JSON"), el("pre", {}, call.original.json)));
+}
+
+/** `uid` is that of the row that was chosen. An address has none, and then the call that is found first is the one. */
+export function callPanel(place, uid, { back, next }) {
+  let call, draft, editing = false, busy = false, gone = false, armed = false, readThrough = false, arming;
+  const top = el("div.stack", {}), shown = el("div.stack", {}), draftPlace = el("div", {}), end = el("div", {});
+  const offers = el("div.stack", {}), rest = el("div.stack", {}), lost = el("div", { role: "alert" });
+  const note = el("p.note", { role: "status" }), problem = el("p.error", { role: "alert" });
   const reason = el("input", { maxLength: 1024, ariaLabel: "Reason", placeholder: "Reason (optional)" });
-  const approve = button("button.primary", () => decide("Approve", editor.hidden ? null : editor.value));
-  const edit = button("button", toggleEditor);
+  const approve = button("button.primary", () => decide("Approve", () => (editing ? draft.text() : null)), "Approve");
+  const edit = button("button", toggleEditor, "Edit");
   const deny = button("button.danger", () => decide("Deny"), "Deny");
   const actions = el("div.actions", {}, reason, approve, edit, deny);
-  const panel = el("article", { tabIndex: -1, ariaLabel: "The call" },
-    el("button.back", { onclick: back }, "← All calls"),
-    el("div.title", {}, el("h2", {}, summary.tool), clock),
-    standing, body, editor, actions, note, edits, problem, decisions);
+  const onward = el("button", { onclick: next }, "Next call");
+  const body = el("div.body", { tabIndex: 0, role: "region", ariaLabel: "What is asked", onscroll: controls },
+    el("div.stack", {}, el("p.crumb.back", {}, el("button.link", { onclick: back }, "← All calls")),
+      lost, top, el("div", {}, shown, draftPlace, end), offers, rest));
+  const footer = el("div.footer", { tabIndex: -1 }, problem, el("div.line", {}, note, onward), actions);
+  const panel = el("article", { ariaLabel: "The call" }, body, footer);
 
   function toggleEditor() {
-    editor.hidden = !editor.hidden;
-    draft();
-    if (!editor.hidden) editor.focus();
+    editing = !editing;
+    draft ??= draftPlace.appendChild(editor(call.original, call.sensitive));
+    draw();
+    if (editing) draft.focus();
     panel.arm();
   }
 
-  function draft() {
-    if (!call || editor.hidden) return;
-    editor.value ||= escaped(call.arguments);
-    editor.rows = Math.min(16, editor.value.split("\n").length + 1);
-  }
-
-  async function decide(verdict, edited) {
+  async function send(decision) {
     busy = true;
-    panel.focus({ preventScroll: true });
     controls();
     try {
-      const decided = await post("decide", { ...seen, verdict, reason: reason.value, arguments: edited });
+      const decided = await post(pathOf("approvals", place), { uid, reason: reason.value, ...decision });
       fill(problem);
       show(decided);
-    } catch (error) {
-      fill(problem, error.message);
-      problem.scrollIntoView({ block: "nearest" });
+    } finally {
+      busy = false;
+      controls();
     }
-    busy = false;
-    controls();
+  }
+
+  async function decide(verdict, edited = () => null) {
+    let decision;
+    panel.focus();
+    try {
+      await send((decision = { verdict, arguments: edited() }));
+    } catch (error) {
+      if (error.status !== 409) return fill(problem, error.message);
+      confirm({ title: "This would split the approvals", text: error.message, action: "Approve anyway",
+        act: () => send({ ...decision, split: true }) });
+    }
   }
 
   function controls() {
-    const decided = call?.decisions.some((each) => each.user === user);
-    const own = [call?.requester, summary.caller.user].includes(user);
-    const closed = !summary.open || decided;
-    const ready = call && armed && !closed && !busy; // Nothing is decided before its arguments are on the screen.
-    reason.readOnly = Boolean(closed);
-    editor.readOnly = Boolean(closed || !call);
-    allow(edit, !closed && !own);
-    allow(deny, ready);
-    allow(approve, ready && !own);
-    for (const offer of edits.children) allow(offer.join, ready && !own && offer.armed);
-    fill(approve, editor.hidden ? "Approve" : "Approve edit");
-    fill(edit, editor.hidden ? "Edit" : "Cancel edit");
-    fill(standing, state(summary.phase), " ", el("span.quiet", {}, summary.message));
-    fill(note, call && (decided ? "Your decision is recorded." : closed ? "It is too late to decide."
-      : own ? "You can deny your own call, but not approve it." : "A decision is final."));
-    panel.tick();
+    const may = (!gone && call?.may) || {};
+    // The buttons are always in view, so a long argument could push another out of sight.
+    readThrough ||= Boolean(call && body.offsetParent) && end.getBoundingClientRect().top <= body.getBoundingClientRect().bottom + 1;
+    const ready = armed && !busy && !session.trouble;
+    actions.hidden = gone || Boolean(call && !may.deny);
+    onward.hidden = !actions.hidden;
+    allow(approve, ready && may.approve && readThrough);
+    allow(edit, may.approve);
+    allow(deny, ready && may.deny);
+    for (const join of offers.querySelectorAll("button")) allow(join, ready && may.approve);
+    fill(approve, editing ? "Approve edit" : "Approve");
+    fill(edit, editing ? "Cancel edit" : "Edit");
+    const editors = call?.edits.flatMap((each) => each.approvers) ?? [];
+    fill(note, call && !gone && (may.why || (!readThrough ? "Scroll to the end of the arguments to approve."
+      : editors.length ? el("b", {}, `${editors.join(", ")} approved an edit, shown above.`) : "A decision is final.")));
   }
 
-  function offer(text) {
-    const join = button("button", () => decide("Approve", text), "Approve this edit");
-    const title = el("h3.clip", {}), section = el("section", {}, title, code(text, call.arguments), join);
-    setTimeout(() => { section.armed = true; controls(); }, ARMING);
-    return edits.appendChild(Object.assign(section, { text, join, heading: title }));
-  }
-
-  function show(fresh) {
-    if (fresh.decisions.length < call?.decisions.length) return; // An answer that was overtaken.
-    if (!call) {
-      const { user, agent, tenant, session } = fresh.caller;
-      fill(body, el("p.why", {}, fresh.why),
-        facts({ User: user, Agent: agent, Tenant: tenant, Session: session, Revision: fresh.revision,
-          Requester: fresh.requester, Approval: fresh.name }),
-        el("h3", {}, "Arguments"), code(fresh.arguments),
-        fresh.sensitive.length > 0 && el("p.quiet", {}, `Masked, and not editable: ${fresh.sensitive.join(", ")}`));
-      call = fresh;
-      draft();
-      panel.arm();
-    }
-    call = fresh;
-    if (summary.open) summary = fresh;
-    for (const { arguments: text, by } of call.edits) {
-      const section = [...edits.children].find((each) => each.text === text) ?? offer(text);
-      fill(section.heading, `Edit approved by ${by.join(", ")}`);
-    }
-    fill(decisions, call.decisions.length > 0 && el("h3", {}, "Decisions"), call.decisions.map((each) =>
-      el("p", {}, state(each.verdict === "Deny" ? "Denied" : "Approved"), " by ", el("b", {}, each.user),
-        each.reason && el("span.quiet", {}, ` ${each.reason}`))));
+  function draw() {
+    const carried = call.edits.find((each) => each.carried), { sensitive } = call;
+    editing &&= call.may.approve;
+    draftPlace.hidden = !editing;
+    fill(top, heading(call));
+    fill(shown, call.facts.length > 0 && section("Facts that the policy looked up", fieldList(call.facts)),
+      section(editing ? "Edit the arguments" : carried ? "Arguments, as edited" : "Arguments",
+        !editing && argumentsOf(carried ?? call.original, { before: carried && call.original, sensitive })));
+    // An edit keeps the place where it first appeared, so that a click cannot land on another.
+    const order = [...offers.children].map((each) => each.key), rank = (each) => (order.indexOf(each.json) + 1) || order.length + 1;
+    reconcile(offers, call.edits.filter((each) => !each.carried).sort((a, b) => rank(a) - rank(b)), (each) => each.json,
+      () => el("section", {}), (each) => [
+        el("h2", {}, `Edit by ${each.approvers.join(", ")}`), argumentsOf(each, { before: call.original, sensitive }),
+        call.may.approve && button("button", () => decide("Approve", () => each.json), "Approve this edit"),
+      ]);
+    fill(rest, decisionsOf(call), detailsOf(call));
     controls();
   }
 
-  const load = paced(() => get("approval", seen).then(show, (error) => summary.open && fill(problem, error.message)));
+  function show(fresh) {
+    uid ??= fresh.uid;
+    if (fresh.uid !== uid) return lose(new Error("The call that you opened is gone, and its name now belongs to another. Reload to see that one."));
+    if (fresh.decisions.length < call?.decisions.length) return; // An answer that was overtaken.
+    const news = fresh.decisions.length !== call?.decisions.length || fresh.stopped !== call.stopped;
+    [call, gone] = [fresh, false];
+    fill(lost);
+    draw();
+    if (news) panel.arm();
+  }
+
+  function lose(error) {
+    gone = !error.passing;
+    const audit = withQuery(path("calls", place.namespace), { approval: place.name });
+    fill(lost, (gone || !call) && el("p.error", {}, error.message, error.status === 404 && [" ", link(audit, "Look for it under Calls.")]));
+    if (gone) {
+      call = undefined;
+      draftPlace.hidden = true;
+      for (const part of [top, shown, offers, rest]) fill(part);
+    }
+    controls();
+  }
+
   return Object.assign(panel, {
-    refresh(fresh) {
-      summary = fresh;
-      controls();
-      load();
-    },
+    controls,
+    refresh: serial(() => get(pathOf("approvals", place)).then(show, lose)),
+    hasDraft: () => Boolean(call?.may.deny && (editing || reason.value)),
+    isFor: (wanted) => !wanted || wanted === uid,
+    /** The next Tab reaches Reason, whatever the call holds. */
+    focus: () => footer.focus({ preventScroll: true }),
     /** Buttons that have just appeared ignore the second half of a double click. */
     arm() {
       armed = false;
@@ -128,6 +169,5 @@ export function open(summary, user, back) {
       arming = setTimeout(() => { armed = true; controls(); }, ARMING);
       controls();
     },
-    tick: () => fill(clock, summary.open && `${timeLeft(summary)} left`),
   });
 }

@@ -1,60 +1,104 @@
-// Recent calls, from the audit stream.
+// The audit trail: calls, and the decisions and changes around them.
 
-import { get, paced } from "./api.js";
-import { $, callerOf, code, el, facts, fill, reconcile, state, toneOf } from "./dom.js";
+import { go, here, path, pathOf, scope, withQuery } from "./address.js";
+import { el, fill, reconcile } from "./dom.js";
+import { argumentsOf } from "./fields.js";
+import { badge, callerOf, facts, link, outcome, preview, quiet, section, when } from "./parts.js";
+import { loader, namespaceOf, problemLine } from "./views.js";
 
-const search = $("#calls input"), status = $("#calls select"), records = $("#records");
-const SERIES = { good: "ok", wait: "pending", plain: "refused", bad: "failed" };
+const TONES = { ok: "good", pending: "wait", denied: "plain", invalid: "plain", limited: "plain", unavailable: "bad", timeout: "bad", error: "bad" };
+const SERIES = { good: "ok", wait: "asked for approval", plain: "refused", bad: "failed" };
+const EVENTS = { call: "Call", decision: "Decision", approval: "Approval ended", change: "Change", stop: "Stop", loss: "Records lost" };
+const EXACT = ["Tool", "User", "Agent", "Tenant", "Approver", "Approval"];
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-const timeOf = (moment) => new Date(moment).toLocaleTimeString();
-let asked;
 
-function chart({ bars, step, from }) {
+function chart({ bars, step, from, newest }) {
   const tones = Object.keys(SERIES);
-  const counts = bars.map((bar) => tones.map((tone) => sum(Object.keys(bar).map((it) => (toneOf(it) === tone ? bar[it] : 0)))));
+  const counts = bars.map((bar) => tones.map((tone) => sum(Object.keys(bar).map((it) => ((TONES[it] ?? "plain") === tone ? bar[it] : 0)))));
   const peak = Math.max(...counts.map(sum)), totals = tones.map((_, index) => sum(counts.map((bar) => bar[index])));
   const words = (numbers) => tones.map((tone, index) => `${numbers[index].toLocaleString()} ${SERIES[tone]}`);
-  fill($("figcaption"), el("b", {}, step === 1 ? "Last minute" : `Last ${step} minutes`),
-    words(totals).map((text, index) => state(text, tones[index])));
-  $("#chart").ariaLabel = `Calls over time: ${words(totals).join(", ")}`;
-  $("#chart").replaceChildren(...counts.map((bar, at) =>
-    el("div", { title: `${timeOf((from + at * step) * 1000)}: ${words(bar).join(", ")}` }, bar.map((count, index) => {
-      const piece = count > 0 && el(`div.${tones[index]}`, {});
-      if (piece) piece.style.height = `${(100 * count) / peak}%`;
-      return piece;
-    }))));
-  fill($("#axis"), [timeOf(from * 1000), `tallest bar: ${peak} in ${step} s`, "now"].map((text) => el("span", {}, text)));
+  const period = newest ? `Newest ${newest.toLocaleString()} calls` : step === 1 ? "Last minute" : `Last ${step} minutes`;
+  return el("figure.card", {},
+    el("figcaption", {}, el("b", {}, period), words(totals).map((text, index) => el(`span.state.${tones[index]}`, {}, text))),
+    el("div.chart", { role: "img", ariaLabel: `Calls over time: ${words(totals).join(", ")}` }, counts.map((bar, at) =>
+      el("div", { title: `${when((from + at * step) * 1000)}: ${words(bar).join(", ")}` }, bar.map((count, index) => {
+        const piece = count > 0 && el(`div.${tones[index]}`, {});
+        if (piece) piece.style.height = `${(100 * count) / peak}%`;
+        return piece;
+      })))),
+    el("div.axis.quiet", {}, [when(from * 1000), `tallest bar: ${peak} in ${step} s`, "now"].map((text) => el("span", {}, text))));
 }
 
-function record(call) {
-  const took = call.seconds < 1 ? `${(call.seconds * 1000).toFixed(1)} ms` : `${call.seconds.toFixed(1)} s`;
-  const body = el("div", {});
-  const ontoggle = () => {
-    fill(body, facts({ Time: call.time, Reason: call.reason, Rule: call.rule, Revision: call.revision,
-      Tenant: call.caller.tenant, Session: call.caller.session, Approval: call.approval, Trace: call.traceId,
-      Approvers: call.approvers?.join(", "), Edited: call.edited && "yes" }),
-    el("h3", {}, "Arguments"), code(call.arguments), el("h3", {}, "Result"), el("pre", {}, call.result));
-    refresh();
-  };
-  return el("details", { ontoggle }, el("summary", {}, el("span.quiet", {}, timeOf(call.time)), el("b.clip", {}, call.tool),
-    state(call.status), el("span.clip.quiet", {}, callerOf(call.caller)), el("span.clock", {}, took)), body);
+/** A record says what was true when it was written. For a call that asked for approval, the approval says what is now. */
+function statusOf({ event, status, verdict, approval }) {
+  if (verdict) return verdict === "Deny" ? badge("Denied", "bad") : badge("Approved", "good");
+  if (event !== "call") return badge(EVENTS[event] ?? event, event === "loss" ? "bad" : "info");
+  if (status !== "pending") return badge(status, TONES[status]);
+  return approval && approval.phase !== "Pending" ? [el("span.quiet", {}, "Asked: "), outcome(approval)]
+    : approval ? outcome(approval) : badge("Asked for approval");
 }
 
-export const sources = ["calls"];
-export const refresh = paced(async () => {
-  const query = { query: search.value, status: status.value };
-  const page = await get("calls", query).catch((error) => ({ error: error.message }));
-  fill($("#calls .error"), page.error);
-  if (!page.rows) return;
-  $("figure").hidden = !page.kept;
-  chart(page);
-  const reading = asked === JSON.stringify(query) && records.querySelector("[open], :focus-visible");
-  asked = JSON.stringify(query);
-  if (!reading) reconcile(records, page.rows, (call) => call.id, record);
-  fill($("#calls .empty"), !page.rows.length && !page.error && (page.kept ? "No calls match." : "No calls yet."));
-  fill($("#kept"), reading ? "The list is paused while you read a call."
-    : page.kept > 0 && `${page.found.toLocaleString()} of the last ${page.kept.toLocaleString()} calls match.`);
-}, 500);
+function recordOf(record) {
+  const { seconds, caller, approval } = record, namespace = namespaceOf(record);
+  const took = seconds !== null && (seconds < 1 ? `${(seconds * 1000).toFixed(1)} ms` : `${seconds.toFixed(1)} s`);
+  return [
+    el("summary", {}, el("span.clock", {}, when(record.time)),
+      el("span.clip", {}, el("b", {}, record.tool ?? record.subject), " ", preview(record.preview)),
+      el("span.clip.quiet", {}, record.by ? `by ${record.by}` : caller && callerOf(caller), namespace && ` · ${namespace}`),
+      el("span", {}, record.edited && badge("Edited", "info"), statusOf(record))),
+    el("div.stack", {}, facts({ Time: record.time, Took: took, ...record.details,
+      ...(approval && { Approval: link(pathOf("approvals", approval), approval.name) }) }),
+    record.arguments && section("Arguments", argumentsOf(record.arguments)),
+    record.result && section("Result", el("pre", {}, record.result))),
+  ];
+}
 
-search.oninput = status.onchange = refresh;
-setInterval(() => $("#calls").hidden || document.hidden || refresh(), 5000); // The chart moves with the clock.
+/** A list of records that holds still while one of them is being read. */
+function recordList(ask, onPage, most = Infinity) {
+  let asked;
+  const problem = problemLine(), records = el("div.records", {}), empty = el("p.empty", {}, "Loading…"), paused = quiet();
+  const sheet = el("div.sheet", {}, records, empty);
+  const refresh = loader(ask, (page) => {
+    const reading = page && asked === JSON.stringify(ask()) && records.querySelector("[open], :focus-visible");
+    asked = JSON.stringify(ask());
+    sheet.hidden = !page;
+    fill(paused, reading && "The list is paused while you read a record.");
+    if (reading) return;
+    reconcile(records, page?.rows.slice(0, most) ?? [], (record) => record.id, () => el("details", {}), recordOf);
+    fill(empty, page?.rows.length === 0 && (page.cursor ? "None so far. Press Older to search further back." : "No record matches."));
+    onPage(page);
+  }, problem);
+  return Object.assign(el("div", {}, problem, sheet, paused), { refresh });
+}
+
+export const recentCalls = (ask) => recordList(ask, () => {}, 10);
+
+export function callsView() {
+  const choice = (name, label, options) => el("label", {}, label, el("select", { name },
+    el("option", { value: "" }, "Any"), options.map(([value, text]) => el("option", { value }, text))));
+  const search = el("input", { type: "search", name: "q", ariaLabel: "Search calls", placeholder: "Search any value, such as an order or a revision" });
+  const more = el("details.more", {}, el("summary", {}, "Exact filters"), el("div.filters", {},
+    EXACT.map((label) => el("label", {}, label, el("input", { name: label.toLowerCase() }))),
+    choice("status", "Status", Object.keys(TONES).map((status) => [status, status])), choice("event", "Event", Object.entries(EVENTS))));
+  function apply(event) {
+    event.preventDefault();
+    const query = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
+    go(withQuery(location.pathname, query), { replace: true });
+  }
+  const form = el("form", { role: "search", onsubmit: apply, onchange: apply }, el("div.bar", {}, search, el("button", {}, "Search")), more);
+  const figure = el("div", {}), pages = el("div.pager", {});
+  const turn = (cursor, label) => el("button", { onclick() { go(withQuery(location.pathname, { ...here().query, cursor })); view.scrollTop = 0; } }, label);
+  const list = recordList(() => [path("calls", scope), { ...here().query, chart: !here().query.cursor }], (page) => {
+    fill(figure, page?.chart && chart(page.chart));
+    fill(pages, here().query.cursor && turn("", "Newest"), page?.cursor && turn(page.cursor, "Older"));
+  });
+  const view = el("div.page", {}, el("div", {}, el("h1", {}, "Calls"), quiet("The audit trail, newest first.")), form, figure, list, pages);
+  more.open = matchMedia("(min-width: 861px)").matches;
+  return Object.assign(view, {
+    refresh: list.refresh,
+    arrive({ query }) {
+      for (const input of form.querySelectorAll("[name]")) input.value = query[input.name] ?? "";
+      more.open ||= Object.keys(query).some((name) => !["q", "cursor"].includes(name));
+    },
+  });
+}

@@ -12,9 +12,9 @@ function nodes(children) {
   const fragment = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
     if (child instanceof Node) fragment.append(child);
-    else if (child) {
+    else if (child || child === 0) {
       const parts = String(child).split(HIDDEN);
-      if (parts.length > 2000) fragment.append(escaped(child));
+      if (parts.length > 2000) fragment.append(escaped(String(child)));
       else fragment.append(...parts.map((part, index) => (index % 2 ? el("mark", {}, spelled(part)) : part)));
     }
   }
@@ -24,51 +24,37 @@ function nodes(children) {
 export function el(name, properties, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = Object.assign(document.createElement(tag), properties);
-  element.classList.add(...classes);
+  if (classes.length) element.classList.add(...classes);
   element.append(nodes(children));
   return element;
 }
 
-/** Leaves equal content alone, and with it the reader's selection. */
-export function fill(element, ...children) {
-  const fresh = element.cloneNode();
-  fresh.append(nodes(children));
-  if (!fresh.isEqualNode(element)) element.replaceChildren(...fresh.childNodes);
+/** Changes only what differs, so that a refresh keeps the reader's focus, selection and open details. */
+function patch(element, wanted) {
+  const present = [...element.childNodes];
+  wanted.forEach((fresh, index) => {
+    const old = present[index];
+    if (fresh instanceof HTMLDetailsElement && old instanceof HTMLDetailsElement) fresh.open = old.open;
+    if (fresh.ariaPressed && old?.ariaPressed) old.ariaPressed = fresh.ariaPressed;
+    if (fresh.ariaDisabled && old?.ariaDisabled) old.ariaDisabled = fresh.ariaDisabled;
+    if (!old) element.append(fresh);
+    else if (!old.cloneNode().isEqualNode(fresh.cloneNode())) old.replaceWith(fresh);
+    else if (old instanceof Element) patch(Object.assign(old, { onclick: fresh.onclick }), [...fresh.childNodes]);
+  });
+  for (const extra of present.slice(wanted.length)) extra.remove();
 }
 
-/** Keeps one element for each key, so focus survives. `make` returns an element with an `update(item)` method. */
-export function reconcile(parent, items, keyOf, make) {
+/** Gives an element this content. Its nodes may be copied and not used, so pass none that you keep hold of. */
+export const fill = (element, ...children) => patch(element, [...nodes(children).childNodes]);
+
+/** Keeps one element for each key, so that focus follows a row when others come and go. */
+export function reconcile(parent, items, keyOf, make, draw) {
   const keys = new Set(items.map(keyOf));
   for (const child of [...parent.children]) if (!keys.has(child.key)) child.remove();
   const known = new Map([...parent.children].map((child) => [child.key, child]));
   items.forEach((item, index) => {
     const child = known.get(keyOf(item)) ?? Object.assign(make(item), { key: keyOf(item) });
-    child.update?.(item);
+    fill(child, draw(item));
     if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
   });
-}
-
-const TONES = {
-  good: ["ok", "Approved", "Running", "Succeeded"],
-  wait: ["pending", "Pending"],
-  bad: ["error", "timeout", "unavailable", "Denied", "Failed", "Unknown"],
-};
-export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
-export const state = (word, tone = toneOf(word)) => el(`span.state.${tone}`, {}, word);
-export const callerOf = ({ user, agent }) => [user, agent].filter(Boolean).join(" via ") || "unnamed caller";
-
-export function facts(pairs) {
-  const known = Object.entries(pairs).filter(([, value]) => value);
-  return el("dl", {}, known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
-}
-
-/** Indented JSON text. It is never parsed here, which would round big integers. Lines not in `before` are marked. */
-export function code(text, before) {
-  const bare = (line) => line.replace(/,$/, "");
-  const lines = text.split("\n"), old = before && new Set(before.split("\n").map(bare));
-  if (lines.length > 2000) return el("pre", {}, text);
-  return el("pre", {}, lines.map((line) => {
-    const key = line.match(/^ *"(?:[^"\\]|\\.)*": /)?.[0] ?? "";
-    return el(old && !old.has(bare(line)) ? "ins" : "div", {}, el("span.quiet", {}, key), line.slice(key.length));
-  }));
 }

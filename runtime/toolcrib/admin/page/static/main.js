@@ -1,38 +1,95 @@
-import { listen } from "./api.js";
-import * as calls from "./calls.js";
+// The frame around every view: the header, the banners, and which view the address asks for.
+
+import { go, here, navigate, path, scope } from "./address.js";
+import { get, request } from "./api.js";
+import { callsView } from "./calls.js";
 import { $, el, fill } from "./dom.js";
-import * as inbox from "./inbox.js";
-import * as tools from "./tools.js";
+import { policiesView, policyView } from "./policies.js";
+import { approvalsView } from "./queue.js";
+import { serversView, serverView } from "./servers.js";
+import { follow, session } from "./session.js";
+import { stopBanner } from "./stops.js";
+import { canariesView, toolsView, toolView } from "./tools.js";
 
-const sections = { inbox, tools, calls };
-let shown, versions = {};
+// Each section's list, and the view of one of its rows.
+const VIEWS = {
+  approvals: [approvalsView, approvalsView],
+  calls: [callsView],
+  tools: [toolsView, toolView],
+  policies: [policiesView, policyView],
+  servers: [serversView, serverView],
+  canaries: [canariesView],
+};
+const picker = $("#namespace");
+let view, shown, namespaces, restUntil = 0;
 
-function route() {
-  shown = Object.keys(sections).find((name) => location.hash === `#${name}`) ?? "inbox";
-  for (const name in sections) {
-    $(`#${name}`).hidden = name !== shown;
-    $(`nav [href="#${name}"]`).ariaCurrent = name === shown ? "page" : null;
+function drawHeader() {
+  const { viewer, waiting, trouble, onlyNamespace } = session, { section, name } = here();
+  for (const link of document.querySelectorAll("nav [data-section]")) {
+    link.href = path(link.dataset.section, scope);
+    link.ariaCurrent = link.dataset.section === section ? "page" : null;
   }
-  sections[shown].refresh?.();
+  $("#waiting").hidden = !waiting;
+  fill($("#waiting"), waiting.toLocaleString());
+  document.title = `${waiting ? `(${waiting}) ` : ""}${name || section[0].toUpperCase() + section.slice(1)} · Toolcrib`;
+  if (trouble || viewer) {
+    $("#link").className = `state ${trouble ? "bad" : "good"}`;
+    fill($("#link"), trouble ? "Offline" : "Live");
+  }
+  fill($("#offline"), trouble && [trouble.message, trouble.passing && " What you see may be out of date. Trying again…"]);
+  fill($("#who"), viewer && [el("span.quiet", {}, "Signed in as "), el("b", {}, viewer.name)]);
+  $("#who").title = viewer ? [viewer.name, ...viewer.groups].join("\n") : "";
+  $("#sign-out").hidden = !viewer?.signOut;
+  const choices = onlyNamespace ? [onlyNamespace] : [...new Set(["", ...(namespaces ?? []), scope])];
+  fill(picker, choices.map((value) => el("option", { value }, value || "All namespaces")));
+  Object.assign(picker, { hidden: !viewer, disabled: Boolean(onlyNamespace), value: onlyNamespace ?? scope });
 }
 
-function connection(trouble) {
-  $("#link").className = `state ${trouble ? "bad" : "good"}`;
-  fill($("#link"), trouble ? "Offline" : "Live");
-  fill($("#offline"), trouble);
+/** A view that is slow to load is refreshed less often, so that one tab cannot keep the server busy. */
+async function refresh() {
+  const started = performance.now(), refreshed = view;
+  restUntil = Infinity;
+  await view.refresh();
+  const took = performance.now() - started;
+  if (view === refreshed) restUntil = performance.now() + (took > 500 ? Math.min(4 * took, 10_000) : 0);
 }
 
-addEventListener("hashchange", route);
+const findNamespaces = () => get("/namespaces").then((found) => { ({ namespaces } = found); drawHeader(); }, () => {});
+
+picker.onchange = () => go(path(here().section, picker.value));
+picker.onfocus = findNamespaces;
+$("#sign-out").onclick = () => request(session.viewer.signOut, {}).then(
+  (answer) => location.assign(answer.location), (error) => fill($("#offline"), error.message));
+
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input, textarea, select") || $("dialog")) return;
-  event.preventDefault();
-  $(`#${shown} [type=search]`).focus();
+  if (event.ctrlKey || event.metaKey || event.altKey || $("dialog")) return;
+  const typing = event.target.matches("input, textarea, select");
+  if (event.key === "/" && !typing) {
+    event.preventDefault();
+    $("main [type=search]")?.focus();
+  } else view.key?.(event, typing);
 });
-route();
-listen((event) => {
-  if (event.hello) fill($("#who"), el("b", {}, event.hello.namespace), ` as ${event.hello.user}`);
-  connection();
-  inbox.receive(event);
-  if (sections[shown].sources?.some((name) => event.versions[name] !== versions[name])) sections[shown].refresh();
-  versions = event.versions;
-}, connection);
+
+navigate((place) => {
+  const key = place.section === "approvals" ? place.section : location.pathname;
+  $("dialog")?.close();
+  if (key !== shown) {
+    view = VIEWS[place.section][place.name ? 1 : 0](place);
+    $("main").replaceChildren(view);
+    shown = key;
+  }
+  view.arrive?.(place);
+  drawHeader();
+  refresh();
+});
+
+let namespacesAsked;
+follow(() => {
+  drawHeader();
+  fill($("#stops"), session.stops.map(stopBanner));
+  view.onSession?.();
+  if (session.trouble) return;
+  if (!document.hidden && performance.now() >= restUntil) refresh();
+  // Finding the namespaces may load every Tool, which must not hold up the first view.
+  if (!session.onlyNamespace) namespacesAsked ??= setTimeout(findNamespaces, 1000);
+});

@@ -1,98 +1,105 @@
-// The catalogue. Rows may move as tools come and go, so a stop is confirmed in a dialog that names its target.
+// The list of tools, the list of canaries, and one tool.
 
-import { get, paced, post } from "./api.js";
-import { $, el, fill, reconcile, state } from "./dom.js";
+import { path, withQuery } from "./address.js";
+import { recentCalls } from "./calls.js";
+import { el } from "./dom.js";
+import { badge, counted, diff, facts, flags, link, quiet, section, when } from "./parts.js";
+import { policyCard, policyTag } from "./policies.js";
+import { liftButton, stopButton } from "./stops.js";
+import { listView, named, rowView } from "./views.js";
 
-const search = $("#tools [type=search]"), troubled = $("#tools [type=checkbox]");
-let start = 0, size = 0;
+const stopOrLift = (tool, label) =>
+  tool.stop ? tool.stop.mayLift && liftButton(tool.stop) : tool.mayStop && stopButton(tool.namespace, `tool/${tool.name}`, label);
 
-function confirm(target, lift) {
-  const [kind, name] = target.split("/");
-  const subject = { tool: name, group: `the group ${name}`, all: "all tools" }[kind];
-  const reason = el("input", { hidden: lift, ariaLabel: "Reason", placeholder: "Reason (models are told)" });
-  const problem = el("p.error", { role: "alert" });
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      const { remaining } = await post("stop", { kind, name, lift, reason: reason.value });
-      if (remaining.length) fill(problem, `Lifted, but ${remaining.join(", and ")}.`);
-      else dialog.close();
-    } catch (error) {
-      fill(problem, error.message);
-    }
-  }
-  const dialog = el("dialog", { onclose: () => dialog.remove(), ariaLabel: "Emergency stop" }, el("form", { onsubmit },
-    el("h2", {}, lift ? `Lift the stop on ${subject}?` : `Stop ${subject}?`),
-    el("p.quiet", {}, lift ? "Agents can make these calls again, under the usual policies."
-      : "Every agent in this namespace refuses new calls until the stop is lifted. Running calls finish."),
-    reason, problem, el("div.actions", {}, el("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-      el(lift ? "button.primary" : "button.primary.danger", {}, lift ? "Lift stop" : "Stop now"))));
-  document.body.appendChild(dialog).showModal();
+export const toolsView = () => listView({
+  title: "Tools",
+  intro: "What agents can call, and the state that each is in.",
+  placeholder: "Search names, groups and descriptions, or name a policy",
+  none: "There are no tools yet.",
+  actions: ({ mayStopAll }) => mayStopAll && stopButton(mayStopAll, "all", "Stop all tools"),
+  columns: {
+    Tool: (tool) => [named("tools", tool, tool.tool), tool.group && el("span.tag", {}, tool.group), quiet(tool.description)],
+    State: (tool) => [flags(tool.flags), tool.pods && quiet(`Pods: ${tool.pods}`)],
+    Policies: ({ policies }) => (policies?.length ? policies.map(policyTag) : quiet(policies ? "No policies" : "You cannot see policies")),
+    Action: (tool) => stopOrLift(tool, "Stop"),
+  },
+});
+
+/** The share of a canary's calls that failed, with a line at the share that rolls it back. */
+function errorMeter({ calls, errors, limit, minCalls }) {
+  if (calls === undefined) return quiet("Not counted");
+  const share = calls ? (100 * errors) / calls : 0, bar = el(share > limit ? "div.bad" : "div.good", {}), line = el("span", {});
+  bar.style.width = `${share}%`;
+  line.style.left = `${limit}%`;
+  return [el("p", {}, el("b", {}, `${errors.toLocaleString()} of ${counted(calls, "call")} failed`), ` (${Math.round(share)}%)`),
+    el("div.meter", {}, bar, line),
+    quiet(`The limit is ${limit}%.`, calls < minCalls && ` It is not judged until it has had ${counted(minCalls, "call")}.`)];
 }
 
-function health({ conditions: { Ready, Healthy, Propagated }, stops, enabled, rolledBack, pods }) {
-  const line = (word, tone, message) => el("div", {}, state(word, tone), message && el("p.quiet", {}, message));
-  const fine = enabled && !stops.length ? "good" : "plain";
-  const of = (it, yes, no, tone) => it && (it.status === "True" ? line(yes, fine) : line(no, tone, it.message));
+export const canariesView = () => listView({
+  title: "Canaries",
+  intro: "Changes that some callers get first, and those that were rolled back.",
+  placeholder: "Search by tool",
+  none: "No change is being tried.",
+  columns: {
+    Tool: (tool) => [named("tools", tool, tool.tool), tool.revision && quiet("Stable: ", el("code", {}, tool.revision))],
+    Canary: ({ canary, rolledBack }) => [canary ? badge(canary.flag.word, canary.flag.tone) : badge("Rolled back", "bad"),
+      quiet(el("code", {}, (canary ?? rolledBack).revision), canary && `, for ${canary.percent}% of callers`)],
+    Errors: ({ canary, rolledBack }) => (canary?.calls >= 0 ? errorMeter(canary) : quiet((canary?.flag ?? rolledBack).message)),
+  },
+});
+
+const parameterRow = (sensitive) => ({ name, label, description, kinds, options, required }) => el("div", {},
+  el("dt", {}, label, el("small", {}, el("code", {}, name))),
+  el("dd", {}, el("span.tag", {}, kinds.length > 3 ? "any value" : kinds.join(" or ")), required && el("span.tag", {}, "required"),
+    sensitive.includes(name) && el("span.tag", {}, "sensitive"), description && el("p", {}, description),
+    options.length > 0 && quiet(`One of ${options.join(", ")}`)));
+
+function approvalOf({ approval, rules }) {
+  const asking = rules.filter((policy) => !policy.dryRun && policy.asksApproval).map((policy) => policy.name);
+  const who = approval && (approval.by === "Caller" ? "the caller's confirmation" : counted(approval.count, "approver"));
+  const groups = approval?.groups?.length ? ` from ${approval.groups.join(" or ")}` : "";
+  return [el("p", {}, approval ? `Every call needs ${who}${groups}, within ${approval.expiresAfter}.` : "The tool itself asks for none."),
+    asking.length > 0 && el("p", {}, `Some calls need approval under ${asking.join(", ")}.`)];
+}
+
+const revisionRow = ({ revision, role, created, version, diff: change }) => el("li", {},
+  el("p.line", {}, el("code", {}, revision), version && el("span.tag", {}, version),
+    role && badge(role, { stable: "good", canary: "info" }[role] ?? "bad"), el("span.clock", {}, when(created))),
+  change && el("details", {}, el("summary", {}, "What changed"), diff(change)));
+
+function drawTool(tool) {
+  const { parameters, revisions, namespace } = tool, unseen = quiet("You cannot see its revisions, or none is being served.");
   return [
-    stops.length > 0 && line("Stopped", "bad"),
-    !enabled && Ready?.reason !== "Disabled" && line("Disabled", "plain"),
-    of(Ready, Ready?.reason, Ready?.reason, "bad") ?? line("Waiting for the operator", "wait"),
-    of(Healthy, "Healthy", Healthy?.status === "False" ? "Unhealthy" : "Health unknown", "bad"),
-    of(Propagated, "Propagated", "Not on every pod", "wait"),
-    pods && el("p.quiet", {}, `Pods: ${pods}`),
-    rolledBack && line(`Rolled back ${rolledBack.revision}`, "wait", rolledBack.message),
+    el("div.heading", {}, el("h1", {}, tool.tool), stopOrLift(tool, "Stop this tool")),
+    el("div.card.stack", {}, el("div", {}, flags(tool.flags)), el("p.prose", {}, tool.description), facts({
+      Namespace: namespace, Group: tool.group, Type: tool.implementation, Revision: tool.revision, Pods: tool.pods,
+      Server: tool.server && link(path("servers", namespace, tool.server), tool.server),
+      "Read-only": tool.readOnly && "Yes", "Permissions needed": tool.permissions.join(", "),
+    })),
+    tool.canary && section("Canary", el("div.card", {}, errorMeter(tool.canary))),
+    section("Parameters", !parameters ? unseen : [
+      parameters.length ? el("dl.fields", {}, parameters.map(parameterRow(tool.sensitive))) : quiet("It declares none."),
+      el("details", {}, el("summary", {}, "The schema"), el("pre", {}, tool.schema))]),
+    section("Approval", el("div.card", {}, approvalOf(tool))),
+    section("Policies", tool.rules.length ? el("div.stack", {}, tool.rules.map(policyCard))
+      : quiet(tool.policies ? "No policy selects it." : "You cannot see policies.")),
+    section("Revisions", revisions?.length ? el("ul.plain", {}, revisions.map(revisionRow)) : unseen),
   ];
 }
 
-function toolRow({ resource }) {
-  const cells = [0, 1, 2, 3].map(() => el("div", {})), button = el("button", {}), target = `tool/${resource}`;
-  function update(tool) {
-    const stopped = tool.stops.some((stop) => stop.target === target);
-    fill(cells[0], el("b", {}, tool.name), tool.group && el("span.tag", {}, tool.group), el("p.quiet", {}, tool.description));
-    fill(cells[1], health(tool));
-    fill(cells[2], el("code", {}, tool.revision), el("p.quiet", {}, tool.implementation),
-      tool.canary && el("p", {}, `Canary on ${tool.canary.percent}%: `, el("code", {}, tool.canary.revision)));
-    fill(cells[3], tool.policies.map((name) => el("span.tag", {}, name)),
-      !tool.policies.length && el("span.quiet", {}, tool.policiesKnown ? "No policies" : "Policies unknown"));
-    fill(button, stopped ? "Lift stop" : "Stop");
-    button.ariaLabel = `${stopped ? "Lift the stop on" : "Stop"} ${tool.name}`;
-    button.onclick = () => confirm(target, stopped);
-  }
-  return el("div.tool", { role: "listitem", update }, cells, button);
+export function toolView(place) {
+  let name;
+  const view = rowView(place, "Tools", (tool) => { name = tool.tool; return drawTool(tool); });
+  const calls = recentCalls(() => [path("calls", place.namespace), { tool: name }]), loadTool = view.refresh;
+  const all = link("/calls", "All its calls"), part = Object.assign(section("Recent calls", calls, el("p", {}, all)), { hidden: true });
+  view.append(part);
+  view.refresh = async () => {
+    await loadTool();
+    if (!name) return;
+    all.href = withQuery(path("calls", place.namespace), { tool: name });
+    part.hidden = false;
+    await calls.refresh();
+  };
+  return view;
 }
-
-function stopRow({ name, target }) {
-  const text = el("p", {});
-  const update = ({ by, reason, pods, lagging }) =>
-    fill(text, el("b", {}, `Stopped: ${target ?? name}`), by && ` by ${by}`, reason && `. ${reason}`,
-      pods && [el("br", {}), `Pods: ${pods}`], lagging && [". ", el("b", {}, `Not yet confirmed by ${lagging}`)]);
-  return el("div.stop", { update }, text, target && el("button", { onclick: () => confirm(target, true) }, "Lift stop"));
-}
-
-export const sources = ["tools", "toolpolicies", "leases"];
-export const refresh = paced(async () => {
-  const asked = start, query = { query: search.value, troubled: troubled.checked, start };
-  const page = await get("tools", query).catch((error) => ({ error: error.message }));
-  fill($("#tools .error"), page.error);
-  if (!page.rows || asked !== start) return;
-  ({ start, size } = page);
-  const rows = page.rows.map((row) => ({ ...row, policiesKnown: page.policiesKnown }));
-  reconcile($("#stops"), page.stops, (stop) => stop.name, stopRow);
-  reconcile($("#catalogue"), rows, (tool) => tool.resource, toolRow);
-  fill($("#tools .empty"), !rows.length && !page.error && "No tools match.");
-  fill($("#range"), rows.length > 0 && `${start + 1} to ${start + rows.length} of ${page.found.toLocaleString()}`);
-  $("#previous").disabled = !start;
-  $("#next").disabled = start + size >= page.found;
-});
-
-function turn(to) {
-  start = Math.max(0, to);
-  $("#tools").scrollTop = 0;
-  refresh();
-}
-
-search.oninput = troubled.onchange = () => turn(0);
-$("#previous").onclick = () => turn(start - size);
-$("#next").onclick = () => turn(start + size);
-$("#stop-all").onclick = () => confirm("all", false);
