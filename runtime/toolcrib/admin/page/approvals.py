@@ -11,13 +11,10 @@ from toolcrib.admin.tools import selecting
 from toolcrib.approvals import review
 from toolcrib.approvals.tally import Ballot, ballots, phase_of
 from toolcrib.core import clock, jsontext
-from toolcrib.core.caches import keep
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.approval import OPEN
 from toolcrib.resources.kinds import APPROVAL, TOOL
-
-_ENTRIES_KEPT = 30_000
 
 
 class Decision(BaseModel):
@@ -43,9 +40,6 @@ class Entry(NamedTuple):
     text: str
 
 
-_entries: dict[tuple[str, str, bool], Entry] = {}
-
-
 def _carried(approval: Json) -> Ballot | None:
     """The arguments that got all the approvals that the call needed, if any did."""
     status = approval["status"]
@@ -56,12 +50,7 @@ def _carried(approval: Json) -> Ballot | None:
 
 
 def entry(stored: Json) -> Entry:
-    """It is worked out once for each version, and again when the clock has ended what the stored status says."""
     metadata, spec = stored["metadata"], stored["spec"]
-    due = stored.get("status", {}).get("runDeadline") if phase_of(stored) == "Running" else None
-    key = metadata["uid"], metadata["resourceVersion"], clock.seconds_until(due or spec["expiresAt"]) <= 0
-    if key in _entries:
-        return _entries[key]
     approval = review.current(stored)
     status, carried = approval["status"], _carried(approval)
     arguments = carried.arguments if carried else spec["arguments"]
@@ -83,7 +72,17 @@ def entry(stored: Json) -> Entry:
     }
     words = *address(approval).values(), spec["name"], *spec["caller"].values(), *row["deciders"], status["phase"]
     text = " ".join({*words, spec["arguments"], arguments})
-    return keep(_entries, key, Entry(approval, row, text), _ENTRIES_KEPT)
+    return Entry(approval, row, text)
+
+
+def _listed_entry(visible: Visible, stored: Json) -> Entry:
+    """It is worked out once for each version, and again when the clock has ended what the stored status says."""
+    metadata, due = stored["metadata"], stored["status"].get("runDeadline") if phase_of(stored) == "Running" else None
+    version = metadata["resourceVersion"], clock.seconds_until(due or stored["spec"]["expiresAt"]) <= 0
+    known: tuple[tuple[str, bool], Entry] | None = visible.derived.get(metadata["uid"])
+    if not known or known[0] != version:
+        known = visible.derived[metadata["uid"]] = version, entry(stored)
+    return known[1]
 
 
 class Standing(NamedTuple):
@@ -120,14 +119,15 @@ async def _shelf(visible: Visible, approval: Json) -> str:
 
 async def waiting(visible: Visible) -> int:
     """How many calls wait for the viewer."""
-    pending = (each for each in await visible.all_if_allowed(APPROVAL) or () if phase_of(each) == "Pending")
-    return sum([await _shelf(visible, entry(each).approval) == "mine" for each in pending])
+    stored = await visible.all_if_allowed(APPROVAL) or ()
+    pending = [_listed_entry(visible, each) for each in stored if phase_of(each) == "Pending"]
+    return sum([await _shelf(visible, each.approval) == "mine" for each in pending])
 
 
 async def queue(visible: Visible, search: Search) -> Json:
     """Waiting calls are oldest first, and the history newest first."""
     shelves: dict[str, list[Json]] = {"mine": [], "others": [], "history": []}
-    for approval, row, text in map(entry, await visible.all(APPROVAL)):
+    for approval, row, text in [_listed_entry(visible, each) for each in await visible.all(APPROVAL)]:
         if search.matches(text):
             shelves[await _shelf(visible, approval)].append(row)
     found = shelves.get(search.show, shelves["mine"])

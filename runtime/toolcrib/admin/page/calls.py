@@ -75,7 +75,7 @@ def _row(entry: Entry, approval: Json | None) -> Json:
 
 
 async def _chart(trail: Trail, query: Query) -> Json | None:
-    """Counts the newest calls that match, by status. It reaches back to the oldest of them, from a minute to an hour."""
+    """Counts the newest calls that match, by status. It reaches back to the oldest, from a minute to an hour."""
     now = time.time()
     recent = replace(query, events=["call"], since=now - 3600)
     entries, more = await trail.page(recent, _CHARTED, patience=_PATIENCE_SECONDS / 4)

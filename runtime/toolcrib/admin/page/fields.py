@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from toolcrib.core.jsontext import Json, as_text, clip, parse
+from toolcrib.core.masking import MASK
 from toolcrib.core.result import Halt
 from toolcrib.schemas.arguments import read
 from toolcrib.schemas.places import KINDS, Document, Place, Shape, entries
@@ -45,7 +46,7 @@ def preview(arguments: Any) -> list[list[str]]:
     if not isinstance(arguments, dict):
         return [["", clip(as_text(arguments), 120)]]
     pairs = [[clip(name, 40), clip(as_text(value), 60)] for name, value in arguments.items()]
-    return sorted(pairs, key=lambda pair: len(pair[1]) > 24)[:_PREVIEWED]
+    return sorted(pairs, key=lambda pair: len(pair[1]) > 24 or pair[1] == MASK)[:_PREVIEWED]
 
 
 def _said(shapes: list[Shape], word: str) -> Any:
@@ -91,12 +92,12 @@ def _count(fields: list[Json]) -> int:
 
 
 def parameters(schema: Json) -> list[Json]:
-    """What a tool takes, without values."""
+    """What a tool takes, without values. The required ones come first, since Kubernetes has sorted the rest by name."""
     shapes = Document(schema).root.by_kind["object"]
-    return [
-        _about(name, place) | {"required": all(name in shape.required for shape in shapes)}
-        for name, place in _declared(shapes).items()
-    ]
+    declared = _declared(shapes)
+    required = [name for name in shapes[0].required if all(name in each.required for each in shapes)] if shapes else []
+    names = dict.fromkeys(name for name in (*required, *declared) if name in declared)
+    return [_about(name, declared[name]) | {"required": name in required} for name in names]
 
 
 def shown(text: str, schema: Json | None = None) -> Json:
@@ -105,9 +106,8 @@ def shown(text: str, schema: Json | None = None) -> Json:
         return {"json": text, "fields": None, "absent": []}
     declared = _declared(Document(schema or {}).root.by_kind["object"])
     about = {each["name"]: each for each in parameters(schema or {})}
-    fields = [
-        _field(about.get(name) or _about(name, None), value, declared.get(name), 0) for name, value in arguments.items()
-    ]
+    names = [name for name in about | arguments if name in arguments]
+    fields = [_field(about.get(name) or _about(name, None), arguments[name], declared.get(name), 0) for name in names]
     absent = [each for name, each in about.items() if name not in arguments]
     return {"json": indented(arguments), "fields": fields if _count(fields) <= _MOST_FIELDS else None, "absent": absent}
 

@@ -5,6 +5,7 @@ import contextlib
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from toolcrib.admin.page.policy_cache import PolicyCache
 from toolcrib.clients.kubernetes.cluster import Cluster
@@ -35,6 +36,8 @@ class Watched:
         for change in changes:
             namespace, name = change.latest["metadata"].get("namespace", ""), change.latest["metadata"]["name"]
             self.versions[namespace] += version_of(change.new) - version_of(change.old)
+            if change.old:
+                self._live.derived.pop(change.old["metadata"]["uid"], None)
             if change.new:
                 self.objects.setdefault(namespace, {})[name] = change.new
             else:
@@ -56,6 +59,8 @@ class Live:
         self.redis, self._background = RedisStore.configured(), Background()
         self.watched: dict[tuple[Kind, str | None], Watched] = {}
         self.policies: dict[str, PolicyCache] = defaultdict(PolicyCache)
+        self.derived: dict[str, Any] = {}
+        """What a view has worked out from a watched object, by its uid. It is dropped when the object changes."""
         self._listeners: set[asyncio.Event] = set()
 
     async def aclose(self) -> None:

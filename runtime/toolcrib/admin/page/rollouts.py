@@ -9,7 +9,7 @@ from toolcrib.resources.tool import Rollout
 
 
 async def canary(visible: Visible, tool: Json) -> Json | None:
-    """The Tool's canary, with its counts and a flag. The counts are part of the Tool's state, and need no other right."""
+    """The Tool's canary, with its counts and a flag. Whoever may see the Tool may see the counts."""
     if not (status := tool.get("status", {}).get("canary")):
         return None
     rollout = tool["spec"].get("rollout", {})

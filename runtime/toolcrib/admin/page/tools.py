@@ -116,8 +116,8 @@ async def _table(visible: Visible, search: Search, *, only_rollouts: bool) -> Js
 
 async def catalogue(visible: Visible, search: Search) -> Json:
     """The exact name of a policy finds the Tools that it selects."""
-    one = visible.namespace or (visible.served[0] if visible.served and len(visible.served) == 1 else None)
-    stoppable = one if one and await may_stop(visible.within(one)) else None
+    namespaces = list(await visible.listed(TOOL))
+    stoppable = namespaces[0] if len(namespaces) == 1 and await may_stop(visible.within(namespaces[0])) else None
     return await _table(visible, search, only_rollouts=False) | {"mayStopAll": stoppable}
 
 

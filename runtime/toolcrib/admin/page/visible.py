@@ -1,6 +1,7 @@
 """The cluster as one viewer may see it. The server's own account may see more, so every read is checked here."""
 
 import asyncio
+import re
 from collections.abc import Collection, Iterable
 
 from toolcrib.admin.page.live import Live
@@ -12,6 +13,8 @@ from toolcrib.core.jsontext import Json
 from toolcrib.policy.policy import Policy
 from toolcrib.resources.kinds import POLICY, Kind
 
+_NAMESPACE = re.compile(r"[a-z0-9-]{1,63}")
+
 
 class NotFound(ToolcribError):
     """An address names nothing."""
@@ -21,10 +24,12 @@ class Visible:
     """What one request may read. `namespace` is the one in its address, or None for all that the viewer may see."""
 
     def __init__(self, live: Live, viewer: Viewer, namespace: str | None) -> None:
-        if namespace and live.namespaces is not None and namespace not in live.namespaces:
+        served = live.namespaces is None or namespace in live.namespaces
+        if namespace and not (served and _NAMESPACE.fullmatch(namespace)):
             raise NotFound(f"This page does not serve the namespace {namespace}.")
         self._live, self.viewer, self.namespace = live, viewer, namespace
-        self.served, self.redis, self.listening = live.namespaces, live.redis, live.listening
+        self.served, self.redis = live.namespaces, live.redis
+        self.listening, self.derived = live.listening, live.derived
 
     def within(self, namespace: str) -> "Visible":
         return Visible(self._live, self.viewer, namespace)

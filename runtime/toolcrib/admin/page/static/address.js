@@ -2,6 +2,8 @@
 
 /** The namespace that lists are limited to, if any. Opening one row does not change it. */
 export let scope = "";
+/** The filter of the list that is shown, or that the open row came from. */
+export let listQuery = {};
 let onArrival;
 
 export const path = (...parts) => `/${parts.filter(Boolean).map(encodeURIComponent).join("/")}`;
@@ -19,12 +21,15 @@ export function here() {
 
 function arrive() {
   const place = here();
-  if (!place.name) scope = place.namespace;
+  // A row's address says nothing of the list that it was opened from, so the history entry keeps that for Back and Reload.
+  ({ scope, listQuery } = place.name ? (history.state ?? { scope, listQuery }) : { scope: place.namespace, listQuery: place.query });
+  history.replaceState({ scope, listQuery }, "");
   onArrival(place);
 }
 
 /** With `replace`, Back does not return to the present address. */
 export function go(to, { replace = false } = {}) {
+  if (to.split(/[/?]/)[1] !== here().section) listQuery = {};
   history[replace || to === location.pathname + location.search ? "replaceState" : "pushState"](null, "", to);
   arrive();
 }

@@ -17,7 +17,7 @@ const allow = (it, allowed) => { it.ariaDisabled = String(!allowed); };
 
 function heading(call) {
   const votes = [call.original, ...call.edits].filter((vote) => vote.approvers.length);
-  const status = call.stopped ? "" : call.message;
+  const status = call.stopped || call.phase === "Succeeded" ? "" : call.message;
   return [
     el("div.heading", {}, el("h2.title", {}, call.tool), el("span.clock", {}, call.open ? timeLeft(call.expiresAt) : call.finishedAt && when(call.finishedAt))),
     el("p.standing", {}, outcome(call), call.edited && badge("Edited", "info"), el("span.quiet", {}, status)),
@@ -110,7 +110,7 @@ export function callPanel(place, uid, { back, next }) {
     fill(edit, editing ? "Cancel edit" : "Edit");
     const editors = call?.edits.flatMap((each) => each.approvers) ?? [];
     fill(note, call && !gone && (may.why || (!readThrough ? "Scroll to the end of the arguments to approve."
-      : editors.length ? el("b", {}, `${editors.join(", ")} approved an edit, shown above.`) : "A decision is final.")));
+      : editors.length ? el("b", {}, `${editors.join(", ")} approved an edit, not the call as it was asked.`) : "A decision is final.")));
   }
 
   function draw() {

@@ -1,6 +1,6 @@
 // The calls that wait, and those that have ended, beside the one that is open. Only the reader changes which that is.
 
-import { go, path, pathOf, scope, withQuery } from "./address.js";
+import { go, listQuery, path, pathOf, scope, withQuery } from "./address.js";
 import { callPanel } from "./call.js";
 import { el, fill, reconcile } from "./dom.js";
 import { badge, callerOf, outcome, preview, timeLeft, when } from "./parts.js";
@@ -104,7 +104,7 @@ export function approvalsView() {
     refresh: () => Promise.all([load(), panel?.refresh()]),
     onSession: () => panel?.controls(),
     arrive(place) {
-      if (!place.name) ({ query } = place); // A call's address has no query, so the list beside it stays as it was.
+      query = listQuery;
       if (search.value !== (query.q ?? "")) search.value = query.q ?? "";
       show(place);
     },

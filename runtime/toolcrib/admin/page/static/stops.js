@@ -36,7 +36,7 @@ export function liftButton({ namespace, name, target }) {
       text: `Agents can make these calls again, under the usual policies.${stays.join("")}`,
       act: () => change(namespace, target, { lift: true }) });
   }
-  return el("button", { ariaLabel: `Lift the stop on ${subject}`, onclick }, "Lift stop");
+  return el("button", { ariaLabel: `Lift stop on ${subject}`, onclick }, "Lift stop");
 }
 
 export function stopBanner(stop) {

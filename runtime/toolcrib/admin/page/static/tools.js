@@ -71,7 +71,7 @@ const revisionRow = ({ revision, role, created, version, diff: change }) => el("
 function drawTool(tool) {
   const { parameters, revisions, namespace } = tool, unseen = quiet("You cannot see its revisions, or none is being served.");
   return [
-    el("div.heading", {}, el("h1", {}, tool.tool), stopOrLift(tool, "Stop this tool")),
+    el("div.heading", {}, el("h1", {}, tool.tool), stopOrLift(tool, `Stop ${tool.name}`)),
     el("div.card.stack", {}, el("div", {}, flags(tool.flags)), el("p.prose", {}, tool.description), facts({
       Namespace: namespace, Group: tool.group, Type: tool.implementation, Revision: tool.revision, Pods: tool.pods,
       Server: tool.server && link(path("servers", namespace, tool.server), tool.server),
