@@ -13,12 +13,13 @@ from tests.admin.pages import HOSTILE, SPELLED, always, button, press, section, 
 from tests.admin.pages import site as site
 from tests.admin.people import BIG, CAROL, ask, environment, offer_pay, person, running, ui
 from tests.browser import page as page
-from tests.harness import answers, samples, tool
+from tests.harness import answers, policy, samples, tool
 from tests.relay import Relay
 from toolcrib import Caller
 from toolcrib.admin import stops
 from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.resources.kinds import APPROVAL
+from toolcrib.resources.base import STOP_LABEL
+from toolcrib.resources.kinds import APPROVAL, POLICY
 
 
 async def test_only_the_launch_token_at_the_own_host_and_origin_is_answered(space, box):
@@ -246,7 +247,18 @@ async def test_the_same_keys_reach_the_same_button_however_soon_they_are_pressed
 async def test_a_call_under_a_stop_has_a_banner_and_lifting_one_of_two_stops_ends_well(space, box, page, site):
     await offer_pay(space)
     name = await ask(box)
-    await page.goto(f"{site}/tools")
+    await space.cluster.patch(APPROVAL, name, {"spec": {"decisions": {"admin": {"verdict": "Approve"}}}})
+    await page.goto(f"{site}/approvals/{space.name}/{name}")
+    await expect(page.locator(".standing")).to_contain_text("It runs when the agent resumes it")
+    # An approval does not record its caller's groups, so this stop cannot cancel it before it is resumed.
+    stop = policy("interns", callers={"groups": ["interns"]})
+    stop["metadata"]["labels"] = {STOP_LABEL: "true"}
+    stop = await space.cluster.create(POLICY, stop)
+    await expect(page.locator("article")).to_contain_text("An emergency stop covers this tool")
+    await expect(page.locator(".standing")).to_have_text("Approved")
+    await space.cluster.delete(POLICY, stop, as_read=False)
+
+    await section(page, "Tools").click()
     await button(page, "Stop pay").click()
     await page.keyboard.type("It pays twice\n")
     assert "It pays twice" in (await answers(box, "pay", "denied", {"to": "z", "amount": 1})).text

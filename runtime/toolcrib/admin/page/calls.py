@@ -59,12 +59,13 @@ def _row(entry: Entry, approval: Json | None) -> Json:
     record, arguments = entry.record, entry.record.get("arguments")
     age = time.time() - entry.time - record.get("seconds", 0)
     same = approval and -clock.seconds_until(approval["metadata"]["creationTimestamp"]) >= age - 1
+    trusted = {} if record["event"] == "call" else record  # An agent can put any key into the record of a call.
     details = record.get("caller", {}) | {key: value for key, value in record.items() if key not in _IN_THE_ROW}
     return {key: record.get(key) for key in ("namespace", "event", "time", "seconds", "status", "tool", "edited")} | {
         "id": entry.cursor,
         "caller": record.get("caller"),
-        "verdict": record.get("verdict"),
-        "by": record.get("approver") or record.get("by"),
+        "verdict": trusted.get("verdict"),
+        "by": trusted.get("approver") or trusted.get("by"),
         "subject": record.get("name") or record.get("approval"),
         "preview": [] if arguments is None else fields.preview(arguments),
         "arguments": None if arguments is None else fields.shown(jsontext.as_text(arguments)),

@@ -50,12 +50,13 @@ async def standing(visible: Visible) -> list[Json]:
 
 
 async def change(visible: Visible, request: StopRequest) -> Json:
-    """Gives whatever still keeps the target off after a lift. That, and a refusal, can name Tools and other stops."""
-    for verb in ("list", "delete") if request.lift else _TO_STOP:
+    """It needs the right to list Tools too, since a refusal can name them and their groups."""
+    for verb in ("delete",) if request.lift else _TO_STOP:
         await visible.viewer.require(verb, POLICY, visible.namespace)
     cluster = await visible.cluster("list", TOOL)
     target = stops.Target(request.kind, "" if request.kind == "all" else request.name)
     if request.lift:
-        return {"remaining": (await stops.enable(cluster, target))[1]}
-    await stops.disable(cluster, target, request.reason)
-    return {"remaining": []}
+        await stops.enable(cluster, target)
+    else:
+        await stops.disable(cluster, target, request.reason)
+    return {}

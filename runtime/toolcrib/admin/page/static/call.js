@@ -22,7 +22,7 @@ function heading(call) {
     el("div.heading", {}, el("h2.title", {}, call.tool), el("span.clock", {}, call.open ? timeLeft(call.expiresAt) : call.finishedAt && when(call.finishedAt))),
     el("p.standing", {}, outcome(call), call.edited && badge("Edited", "info"), el("span.quiet", {}, status)),
     call.description && quiet(call.description),
-    call.stopped && notice("bad", "An emergency stop covers this tool.", "This call will not run, even if it is approved."),
+    call.stopped && notice("bad", "An emergency stop covers this tool.", "A call that it denies will not run, even if it is approved."),
     call.phase === "Pending" && votes.length > 1 && notice("wait", "The approvers do not agree on the arguments.",
       `It runs only if ${call.required} people approve the same ones. `,
       votes.map((vote) => `${vote.approvers.join(", ")} approved ${vote.edited ? "an edit" : "it as it was asked"}. `)),

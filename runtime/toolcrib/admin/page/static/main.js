@@ -1,7 +1,7 @@
 // The frame around every view: the header, the banners, and which view the address asks for.
 
 import { go, here, navigate, path, scope } from "./address.js";
-import { get, request } from "./api.js";
+import { get, pause, request, serial } from "./api.js";
 import { callsView } from "./calls.js";
 import { $, el, fill } from "./dom.js";
 import { policiesView, policyView } from "./policies.js";
@@ -21,7 +21,7 @@ const VIEWS = {
   canaries: [canariesView],
 };
 const picker = $("#namespace");
-let view, shown, namespaces, restUntil = 0;
+let view, shown, namespaces, refresh;
 
 function drawHeader() {
   const { viewer, waiting, trouble, onlyNamespace } = session, { section, name } = here();
@@ -45,14 +45,13 @@ function drawHeader() {
   Object.assign(picker, { hidden: !viewer, disabled: Boolean(onlyNamespace), value: onlyNamespace ?? scope });
 }
 
-/** A view that is slow to load is refreshed less often, so that one tab cannot keep the server busy. */
-async function refresh() {
-  const started = performance.now(), refreshed = view;
-  restUntil = Infinity;
-  await view.refresh();
+/** A view that is slow to load rests between refreshes, so that one tab cannot keep the server busy. */
+const refresher = (it) => serial(async () => {
+  const started = performance.now();
+  if (it.isConnected) await it.refresh();
   const took = performance.now() - started;
-  if (view === refreshed) restUntil = performance.now() + (took > 500 ? Math.min(4 * took, 10_000) : 0);
-}
+  if (took > 1000) await pause(Math.min(3 * took, 10_000));
+});
 
 const findNamespaces = () => get("/namespaces").then((found) => { ({ namespaces } = found); drawHeader(); }, () => {});
 
@@ -76,11 +75,11 @@ navigate((place) => {
   if (key !== shown) {
     view = VIEWS[place.section][place.name ? 1 : 0](place);
     $("main").replaceChildren(view);
-    shown = key;
+    [shown, refresh] = [key, refresher(view)];
   }
   view.arrive?.(place);
   drawHeader();
-  refresh();
+  view.refresh();
 });
 
 let namespacesAsked;
@@ -89,7 +88,7 @@ follow(() => {
   fill($("#stops"), session.stops.map(stopBanner));
   view.onSession?.();
   if (session.trouble) return;
-  if (!document.hidden && performance.now() >= restUntil) refresh();
+  if (!document.hidden) refresh();
   // Finding the namespaces may load every Tool, which must not hold up the first view.
   if (!session.onlyNamespace) namespacesAsked ??= setTimeout(findNamespaces, 1000);
 });
