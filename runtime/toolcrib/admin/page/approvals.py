@@ -54,7 +54,7 @@ def entry(stored: Json) -> Entry:
     approval = review.current(stored)
     status, carried = approval["status"], _carried(approval)
     arguments = carried.arguments if carried else spec["arguments"]
-    row = address(approval) | {
+    row: Json = address(approval) | {
         "uid": metadata["uid"],
         "tool": spec["name"],
         "caller": spec["caller"],

@@ -77,13 +77,14 @@ def _field(about: Json, value: Any, place: Place | None, depth: int) -> Json:
     field = about | {"kind": KINDS[type(value)], "json": indented(value)}
     if type(value) in (dict, list) and 0 < len(value) <= _NESTED_FIELDS and depth < _NESTED_DEPTH:
         shapes = place.shapes_for(value) if place else []
-        declared, field["fields"] = _declared(shapes), []
+        declared, inside = _declared(shapes), []
         for key, item in entries(value):
             if isinstance(key, int):
                 inner, named = shapes[0].below(key) if shapes else None, {"label": str(key + 1), "declared": True}
             else:
                 inner, named = declared.get(key), _about(key, declared.get(key))
-            field["fields"].append(_field(named, item, inner, depth + 1))
+            inside.append(_field(named, item, inner, depth + 1))
+        field["fields"] = inside
     return field
 
 
