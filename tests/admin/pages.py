@@ -9,20 +9,11 @@ import uvicorn
 
 from toolcrib.admin.page.app import application
 from toolcrib.admin.page.live import Live
-from toolcrib.admin.page.viewer import Viewer
+from toolcrib.admin.page.viewer import kubeconfig_user
 from toolcrib.clients.redis import REDIS_URL
 
 HOSTILE = "<img src=x onerror=alert(1)></pre>\x1b[2J\u202egnp\u200b\ufe0f\U000e0041"
 SPELLED = r"<img src=x onerror=alert(1)></pre>\u001b[2J\u202egnp\u200b\ufe0f\udb40\udc41"
-
-
-def viewer(cluster, name, groups=(), **options):
-    async def review(right):
-        spec = {"user": name, "groups": list(groups), "resourceAttributes": right.attributes()}
-        answer = await cluster.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
-        return answer["status"]["allowed"]
-
-    return Viewer(name, groups, review, **options)
 
 
 @contextlib.asynccontextmanager
@@ -53,8 +44,7 @@ def always(someone):
 async def site(space, monkeypatch):
     """The origin of a page for the test's namespace, as its administrator sees it."""
     monkeypatch.setenv(REDIS_URL, space.system.local.redis_url)
-    admin = viewer(space.cluster, "admin", ["system:masters"])
-    async with serving(space.cluster, [space.name], always(admin)) as origin:
+    async with serving(space.cluster, [space.name], always(await kubeconfig_user(space.cluster))) as origin:
         yield origin
 
 

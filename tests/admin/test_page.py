@@ -9,7 +9,7 @@ import signal
 import aiohttp
 from playwright.async_api import expect
 
-from tests.admin.pages import HOSTILE, SPELLED, always, button, press, section, serving, viewer
+from tests.admin.pages import HOSTILE, SPELLED, always, button, press, section, serving
 from tests.admin.pages import site as site
 from tests.admin.people import BIG, CAROL, ask, environment, offer_pay, person, running, ui
 from tests.browser import page as page
@@ -17,6 +17,7 @@ from tests.harness import answers, policy, samples, tool
 from tests.relay import Relay
 from toolcrib import Caller
 from toolcrib.admin import stops
+from toolcrib.admin.page.viewer import kubeconfig_user
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.resources.base import STOP_LABEL
 from toolcrib.resources.kinds import APPROVAL, POLICY
@@ -92,6 +93,9 @@ async def test_a_person_approves_edits_and_denies_and_an_edit_shows_as_what_ran(
         row = page.locator(".row", has_text="Edited")
         await expect(row).to_contain_text(re.compile("Succeeded.*amount 25 "))
         await expect(row).not_to_contain_text("400")
+        await section(page, "Calls").click()
+        await page.get_by_label("Status").select_option("pending")
+        await expect(page.locator(".records summary", has_text="edit")).to_have_text(re.compile("amount 25 .*Edited"))
 
 
 async def test_the_form_keeps_what_was_not_touched_and_falls_back_to_json(space, box, page, site):
@@ -300,7 +304,7 @@ async def test_the_page_is_offline_while_the_api_server_is_away_and_then_recover
     async with (
         Outage.before(space.system.kubeconfig, tmp_path / "relayed") as network,
         Cluster(tmp_path / "relayed") as cluster,
-        serving(cluster, [space.name], always(viewer(cluster, "admin", ["system:masters"]))) as origin,
+        serving(cluster, [space.name], always(await kubeconfig_user(cluster))) as origin,
     ):
         await page.goto(origin)
         await expect(button(page, "Approve")).to_be_enabled()

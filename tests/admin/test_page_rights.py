@@ -7,12 +7,14 @@ import aiohttp
 import pytest
 from playwright.async_api import expect
 
-from tests.admin.pages import always, button, section, serving, viewer
-from tests.admin.people import ask, offer_pay, person, ui
+from tests.admin.pages import always, button, section, serving
+from tests.admin.people import CAROL, PAYMENT, ask, offer_pay, person, ui
 from tests.browser import page as page
 from tests.harness import Space, answers, policy, tool, until
 from toolcrib.admin import stops
 from toolcrib.admin.page import viewer as viewers
+from toolcrib.admin.page.viewer import signed_in
+from toolcrib.approvals.people import Person
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.redis import REDIS_URL
 from toolcrib.resources.kinds import APPROVAL, POLICY
@@ -61,7 +63,7 @@ async def test_one_queue_holds_what_waits_for_me_in_every_namespace(space, other
     async with other.connect() as other_box:
         await ask(other_box)
         await answers(other_box, "wire", "pending")
-    async with serving(space.cluster, None, always(viewer(space.cluster, name, sign_out="/sign-out"))) as origin:
+    async with serving(space.cluster, None, always(signed_in(space.cluster, Person(name), "/sign-out"))) as origin:
         await page.goto(origin)
         await expect(page.locator(".tabs button")).to_have_text(["For me 2", "For others 1", "History 0"])
         for each in space, other:
@@ -74,6 +76,40 @@ async def test_one_queue_holds_what_waits_for_me_in_every_namespace(space, other
         await page.route("**/sign-out", lambda route: route.fulfill(json={"location": "/static/icon.svg"}))
         await button(page, "Sign out").click()
         await expect(page).to_have_url(f"{origin}/static/icon.svg")
+
+
+async def test_only_the_group_is_offered_a_call_and_it_sees_the_facts(space, box, page, tmp_path):
+    await space.approvers("fay", "gus")
+    rule = {"action": "RequireApproval", "approval": {"groups": ["finance"]}}
+    variables = [{"name": "with_fee", "expression": "{'total': args.amount + 2}", "show": True}]
+    await space.put(
+        policy("money", rule, variables=variables), tool("pay", parameters=PAYMENT, requiredPolicies=["money"])
+    )
+    name = await ask(box)
+    account = await person(space, tmp_path, "console", "toolcrib-viewer")
+    await space.kubectl("create", "role", "vouch", "--verb=patch,vouch", "--resource=tca")
+    await space.bind("vouch", account.name, "Role")
+    await space.kubectl(
+        "create", "clusterrolebinding", space.name, "--clusterrole=system:auth-delegator", "--user", account.name
+    )
+    outsider, member = (signed_in(space.cluster, each) for each in (Person("gus"), Person("fay", ("finance",))))
+    looking = [outsider]
+
+    async def identify(_):
+        return looking[-1]
+
+    async with Cluster(account.kubeconfig) as cluster, serving(cluster, [space.name], identify) as origin:
+        await page.goto(f"{origin}/approvals/{space.name}/{name}")
+        await expect(page.locator(".note")).to_have_text("Only members of finance may approve this call.")
+        await expect(button(page, "Deny")).to_be_enabled()
+        assert await button(page, "Approve").is_disabled()
+        await expect(page.locator(".tabs button")).to_contain_text(["For me 0", "For others 1"])
+        looking.append(member)
+        await page.reload()
+        await expect(page.locator("article .fields").first).to_have_text("With feetotal7")
+        await button(page, "Approve").click()
+        await expect(page.locator("article")).to_contain_text(f"by fay of finance (vouched for by {account.name})")
+    assert (await box.resume(name, CAROL, wait=20)).status == "ok"
 
 
 async def test_someone_who_is_signed_out_is_sent_to_sign_in_and_back(space, page):
@@ -97,7 +133,7 @@ async def test_nothing_of_a_closed_namespace_is_shown_or_done(space, other, monk
         name = await ask(box)
     decision = {"uid": (await other.cluster.get(APPROVAL, name))["metadata"]["uid"], "verdict": "Approve"}
     async with (
-        serving(space.cluster, None, always(viewer(space.cluster, user))) as origin,
+        serving(space.cluster, None, always(signed_in(space.cluster, Person(user)))) as origin,
         aiohttp.ClientSession(origin) as http,
     ):
 
@@ -125,7 +161,7 @@ async def test_nothing_of_a_closed_namespace_is_shown_or_done(space, other, monk
         await other.bind("toolcrib-viewer", user)
         await until(lambda: shows("approvals?show=others", name))
         assert await closed(f"calls/{other.name}") and await closed("calls")
-        assert "not an approver" in (await api(f"approvals/{other.name}/{name}", decision))[1]
+        assert "may not decide" in (await api(f"approvals/{other.name}/{name}", decision))[1]
         for stop in {"kind": "all"}, {"kind": "tool", "name": "look", "lift": True}:
             assert (await api(f"stops/{other.name}", stop))[0] == 403
         assert "decisions" not in (await other.cluster.get(APPROVAL, name))["spec"]

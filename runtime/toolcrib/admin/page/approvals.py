@@ -9,7 +9,8 @@ from toolcrib.admin.page.tables import Search, address
 from toolcrib.admin.page.visible import NotFound, Visible
 from toolcrib.admin.tools import selecting
 from toolcrib.approvals import review
-from toolcrib.approvals.tally import Ballot, ballots, phase_of
+from toolcrib.approvals.people import Eligibility, eligibility
+from toolcrib.approvals.tally import Ballot, ballots, phase_of, requirement_of, shortfall
 from toolcrib.core import clock, jsontext
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
@@ -43,10 +44,11 @@ class Entry(NamedTuple):
 def _carried(approval: Json) -> Ballot | None:
     """The arguments that got all the approvals that the call needed, if any did."""
     status = approval["status"]
-    counted = set(status.get("approvers", ()))
-    if status["phase"] in ("Pending", "Denied") or len(counted) < status.get("required", approval["spec"]["count"]):
+    if status["phase"] in ("Pending", "Denied"):
         return None
-    return next((ballot for ballot in ballots(approval) if counted <= set(ballot.approvers)), None)
+    counted, needed = set(status.get("approvers", ())), requirement_of(approval)
+    enough = (ballot for ballot in ballots(approval) if not shortfall(approval, ballot, needed))
+    return next((ballot for ballot in enough if counted <= set(ballot.approvers)), None)
 
 
 def entry(stored: Json) -> Entry:
@@ -62,7 +64,8 @@ def entry(stored: Json) -> Entry:
         "phase": status["phase"],
         "open": status["phase"] in OPEN,
         "approvals": len(status.get("approvers", ())),
-        "required": status.get("required", spec["count"]),
+        "required": requirement_of(approval).people,
+        "approved": carried is not None,
         "deciders": sorted(spec.get("decisions", ())),
         "askedAt": spec.get("askedAt", metadata["creationTimestamp"]),
         "expiresAt": spec["expiresAt"],
@@ -85,29 +88,14 @@ def _listed_entry(visible: Visible, stored: Json) -> Entry:
     return known[1]
 
 
-class Standing(NamedTuple):
+async def _standing(visible: Visible, approval: Json) -> Eligibility:
     """What the viewer can do about a call, and if that is not everything, why."""
-
-    approve: bool
-    deny: bool
-    why: str = ""
-
-
-async def _standing(visible: Visible, approval: Json) -> Standing:
-    """It only chooses what to offer. The admission policy has the last word on each decision."""
-    viewer, spec, metadata = visible.viewer, approval["spec"], approval["metadata"]
+    viewer, metadata, right = visible.viewer, approval["metadata"], True
     namespace = metadata["namespace"]
-    if viewer.name in spec.get("decisions", ()):
-        return Standing(False, False, "Your decision is recorded.")
-    if approval["status"]["phase"] not in OPEN:
-        return Standing(False, False, "It is too late to decide.")
-    for verb, kind, name in ("approve", TOOL, spec["tool"]), ("patch", APPROVAL, metadata["name"]):
+    for verb, kind, name in ("approve", TOOL, approval["spec"]["tool"]), ("patch", APPROVAL, metadata["name"]):
         # Asking about the whole namespace first makes one review do for a thousand calls.
-        if not (await viewer.may(verb, kind, namespace) or await viewer.may(verb, kind, namespace, name)):
-            return Standing(False, False, f"You can read this call, but you are not an approver for {spec['name']}.")
-    if viewer.name in (spec["requester"], spec["caller"].get("user")):
-        return Standing(False, True, "You can deny your own call, but not approve it.")
-    return Standing(True, True)
+        right = right and (await viewer.may(verb, kind, namespace) or await viewer.may(verb, kind, namespace, name))
+    return eligibility(approval, viewer.person, has_right=right)
 
 
 async def _shelf(visible: Visible, approval: Json) -> str:
@@ -170,6 +158,7 @@ async def _described(visible: Visible, stored: Json) -> Json:
         ],
         "original": next(vote for vote in votes if not vote["edited"]),
         "edits": [vote for vote in votes if vote["edited"]],
+        "needs": [str(quorum) for quorum in requirement_of(approval).quorums],
         "decisions": review.details(approval)["decisions"],
         "stopped": bool(tool and row["open"] and selecting(tool, stops)),
         "may": (await _standing(visible, approval))._asdict(),
@@ -181,11 +170,14 @@ async def decide(visible: Visible, name: str, decision: Decision) -> Json:
     approval = await review.find(cluster, name, decision.uid)
     standing = await _standing(visible, approval)
     if not (standing.approve if decision.verdict == "Approve" else standing.deny):
-        raise ToolcribError(f"No decision was added. {standing.why}")
+        raise ToolcribError(standing.message)
     if decision.verdict == "Approve" and not decision.split:
         edit = None if decision.arguments is None else await review.checked_edit(cluster, approval, decision.arguments)
         _refuse_split(approval, viewer.name, edit)
-    decided = await review.decide(cluster, name, decision.uid, decision.verdict, decision.reason, decision.arguments)
+    answer = decision.verdict, decision.reason, decision.arguments
+    decided = await review.decide(
+        cluster, name, decision.uid, *answer, person=viewer.person if viewer.vouched else None
+    )
     return await _described(visible, decided)
 
 

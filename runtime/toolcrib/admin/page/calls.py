@@ -20,6 +20,7 @@ _CHARTED = 2000
 _PATIENCE_SECONDS = 2
 """A search gives what it has found by then, with a cursor from which the viewer may go on."""
 _IN_THE_ROW = {"id", "position", "namespace", "event", "time", "seconds", "status", "arguments", "result", "caller"}
+_IN_THE_ROW |= {"edit", "writer", "number"}
 
 
 class Search(BaseModel):
@@ -56,17 +57,19 @@ async def table(visible: Visible, search: Search) -> Json:
 
 def _row(entry: Entry, approval: Json | None) -> Json:
     """`approval` is the one that has the record's name now. Names are used again, so it may be of a later call."""
-    record, arguments = entry.record, entry.record.get("arguments")
+    record = entry.record
     age = time.time() - entry.time - record.get("seconds", 0)
     same = approval and -clock.seconds_until(approval["metadata"]["creationTimestamp"]) >= age - 1
     trusted = {} if record["event"] == "call" else record  # An agent can put any key into the record of a call.
+    arguments = trusted.get("edit", record.get("arguments"))
     details = record.get("caller", {}) | {key: value for key, value in record.items() if key not in _IN_THE_ROW}
-    return {key: record.get(key) for key in ("namespace", "event", "time", "seconds", "status", "tool", "edited")} | {
+    return {key: record.get(key) for key in ("namespace", "event", "time", "seconds", "status", "tool")} | {
         "id": entry.cursor,
         "caller": record.get("caller"),
-        "verdict": trusted.get("verdict"),
+        "edited": bool(record.get("edited")) or "edit" in trusted,
+        "outcome": trusted.get("verdict") or trusted.get("phase") or trusted.get("action"),
         "by": trusted.get("approver") or trusted.get("by"),
-        "subject": record.get("name") or record.get("approval"),
+        "subject": record.get("name") or record.get("kind"),
         "preview": [] if arguments is None else fields.preview(arguments),
         "arguments": None if arguments is None else fields.shown(jsontext.as_text(arguments)),
         "result": record.get("result"),

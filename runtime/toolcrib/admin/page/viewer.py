@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from starlette.requests import Request
 
+from toolcrib.approvals import people
+from toolcrib.approvals.people import Person
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.caches import keep
 from toolcrib.core.errors import ToolcribError
-from toolcrib.core.jsontext import Json
 from toolcrib.resources.kinds import Kind
 
 AUDIT = "audit"
@@ -29,7 +30,7 @@ class Right(NamedTuple):
     namespace: str | None
     name: str = ""
 
-    def attributes(self) -> Json:
+    def attributes(self) -> dict[str, str]:
         """The `resourceAttributes` of an access review."""
         resource = {"group": self.kind.api_version.rpartition("/")[0], "resource": self.kind.plural}
         return resource | {"verb": self.verb, "namespace": self.namespace or "", "name": self.name}
@@ -59,9 +60,15 @@ class Viewer:
     """
 
     def __init__(
-        self, name: str, groups: Sequence[str], review: Callable[[Right], Awaitable[bool]], sign_out: str | None = None
+        self,
+        person: Person,
+        review: Callable[[Right], Awaitable[bool]],
+        *,
+        vouched: bool = False,
+        sign_out: str | None = None,
     ) -> None:
-        self.name, self.groups, self.sign_out = name, groups, sign_out
+        self.person, self.name, self.groups = person, person.name, person.groups
+        self.vouched, self.sign_out = vouched, sign_out
         self._review, self._reviewing = review, asyncio.Semaphore(_REVIEWS_AT_ONCE)
         self._answers: dict[Right, tuple[bool, float]] = {}
 
@@ -87,16 +94,17 @@ Identify = Callable[[Request], Awaitable[Viewer]]
 async def kubeconfig_user(cluster: Cluster) -> Viewer:
     """The user whose credentials `cluster` has."""
 
-    async def ask(group: str, kind: str, **fields: Json) -> Json:
-        body = {"apiVersion": f"{group}/v1", "kind": kind, **fields}
-        status: Json = (await cluster.request("POST", f"/apis/{group}/v1/{kind.lower()}s", body))["status"]
-        return status
+    async def review(right: Right) -> bool:
+        # The trail is read with this user's own password for Redis, as `toolcrib audit` does.
+        return right.verb == AUDIT or await people.allowed(cluster, None, **right.attributes())
+
+    return Viewer(await people.whoami(cluster), review)
+
+
+def signed_in(cluster: Cluster, person: Person, sign_out: str | None = None) -> Viewer:
+    """Someone who has proved their name and groups to the server. `cluster`'s account vouches for their decisions."""
 
     async def review(right: Right) -> bool:
-        if right.verb == AUDIT:  # The trail is read with this user's own password for Redis, as `toolcrib audit` does.
-            return True
-        spec = {"resourceAttributes": right.attributes()}
-        return bool((await ask("authorization.k8s.io", "SelfSubjectAccessReview", spec=spec))["allowed"])
+        return await people.allowed(cluster, person, **right.attributes())
 
-    user = (await ask("authentication.k8s.io", "SelfSubjectReview"))["userInfo"]
-    return Viewer(user["username"], user.get("groups", []), review)
+    return Viewer(person.signed_in(), review, vouched=True, sign_out=sign_out)

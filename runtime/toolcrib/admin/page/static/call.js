@@ -15,6 +15,15 @@ const ARMING = 500;
 const button = (name, act, label) => el(name, { ariaDisabled: "true", onclick() { if (this.ariaDisabled !== "true") act(); } }, label);
 const allow = (it, allowed) => { it.ariaDisabled = String(!allowed); };
 
+function whyNot({ may: { obstacle, message }, tool, decisions }) {
+  if (decisions.some((each) => each.user === session.viewer?.name)) return "Your decision is recorded.";
+  return obstacle && ({
+    no_right: `You can read this call, but you are not an approver for ${tool}.`,
+    ended: "It is too late to decide.",
+    own_call: "You can deny your own call, but not approve it.",
+  }[obstacle] ?? `${message[0].toUpperCase()}${message.slice(1)}.`);
+}
+
 function heading(call) {
   const votes = [call.original, ...call.edits].filter((vote) => vote.approvers.length);
   const status = call.stopped || call.phase === "Succeeded" ? "" : call.message;
@@ -32,6 +41,7 @@ function heading(call) {
 
 const decisionsOf = ({ decisions, edits }) => decisions.length > 0 && section("Decisions", el("ul.plain", {}, decisions.map((each) =>
   el("li", {}, each.verdict === "Deny" ? badge("Denied", "bad") : badge("Approved", "good"), " by ", el("b", {}, each.user),
+    each.groups?.length > 0 && ` of ${each.groups.join(", ")}`,
     edits.some((edit) => edit.approvers.includes(each.user)) && ", with an edit",
     each.vouchedBy && el("span.quiet", {}, ` (vouched for by ${each.vouchedBy})`), each.reason && quiet(each.reason)))));
 
@@ -40,7 +50,7 @@ function detailsOf(call) {
   return section("Details", facts({
     User: user, Agent: agent, Tenant: tenant, Session: conversation, Asked: when(call.askedAt), Namespace: call.namespace,
     Tool: link(path("tools", call.namespace, call.resource), call.resource), Revision: call.revision, Requester: call.requester,
-    Approval: call.name,
+    Approval: call.name, Needs: call.needs.join(", and "),
   }), el("details", {}, el("summary", {}, "The arguments as they were asked, in JSON"), el("pre", {}, call.original.json)));
 }
 
@@ -109,7 +119,7 @@ export function callPanel(place, uid, { back, next }) {
     fill(approve, editing ? "Approve edit" : "Approve");
     fill(edit, editing ? "Cancel edit" : "Edit");
     const editors = call?.edits.flatMap((each) => each.approvers) ?? [];
-    fill(note, call && !gone && (may.why || (!readThrough ? "Scroll to the end of the arguments to approve."
+    fill(note, call && !gone && (whyNot(call) || (!readThrough ? "Scroll to the end of the arguments to approve."
       : editors.length ? el("b", {}, `${editors.join(", ")} approved an edit, not the call as it was asked.`) : "A decision is final.")));
   }
 
@@ -118,7 +128,7 @@ export function callPanel(place, uid, { back, next }) {
     editing &&= call.may.approve;
     draftPlace.hidden = !editing;
     fill(top, heading(call));
-    fill(shown, call.facts.length > 0 && section("Facts that the policy looked up", fieldList(call.facts)),
+    fill(shown, call.facts.length > 0 && section("Facts from the policy", fieldList(call.facts)),
       section(editing ? "Edit the arguments" : carried ? "Arguments, as edited" : "Arguments",
         !editing && argumentsOf(carried ?? call.original, { before: carried && call.original, sensitive })));
     // An edit keeps the place where it first appeared, so that a click cannot land on another.

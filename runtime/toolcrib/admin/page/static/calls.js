@@ -30,9 +30,10 @@ function chart({ bars, step, from, newest }) {
 }
 
 /** A record says what was true when it was written. For a call that asked for approval, the approval says what is now. */
-function statusOf({ event, status, verdict, approval }) {
-  if (verdict) return verdict === "Deny" ? badge("Denied", "bad") : badge("Approved", "good");
-  if (event !== "call") return badge(EVENTS[event] ?? event, event === "loss" ? "bad" : "info");
+function statusOf({ event, status, outcome: word, approval }) {
+  if (event === "decision") return word === "Deny" ? badge("Denied", "bad") : badge("Approved", "good");
+  if (event === "approval") return [el("span.quiet", {}, "Approval: "), outcome({ phase: word })];
+  if (event !== "call") return badge([EVENTS[event] ?? event, word && `: ${word}`], event === "change" ? "info" : "bad");
   if (status !== "pending") return badge(status, TONES[status]);
   return approval && approval.phase !== "Pending" ? [el("span.quiet", {}, "Asked: "), outcome(approval)]
     : approval ? outcome(approval) : badge("Asked for approval");
@@ -40,15 +41,16 @@ function statusOf({ event, status, verdict, approval }) {
 
 function recordOf(record) {
   const { seconds, caller, approval } = record, namespace = namespaceOf(record);
+  const { edited, preview: pairs } = record.status === "pending" && approval?.edited ? approval : record; // The outcome is the edit's.
   const took = seconds !== null && (seconds < 1 ? `${(seconds * 1000).toFixed(1)} ms` : `${seconds.toFixed(1)} s`);
   return [
     el("summary", {}, el("span.clock", {}, when(record.time)),
-      el("span.clip", {}, el("b", {}, record.tool ?? record.subject), " ", preview(record.preview)),
+      el("span.clip", {}, el("b", {}, record.tool ?? record.subject), " ", preview(pairs)),
       el("span.clip.quiet", {}, record.by ? `by ${record.by}` : caller && callerOf(caller), namespace && ` · ${namespace}`),
-      el("span", {}, record.edited && badge("Edited", "info"), statusOf(record))),
+      el("span", {}, edited && badge("Edited", "info"), statusOf(record))),
     el("div.stack", {}, facts({ Time: record.time, Took: took, ...record.details,
       ...(approval && { Approval: link(pathOf("approvals", approval), approval.name) }) }),
-    record.arguments && section("Arguments", argumentsOf(record.arguments)),
+    record.arguments && section(edited && !record.edited ? "Arguments, before the edit" : "Arguments", argumentsOf(record.arguments)),
     record.result && section("Result", el("pre", {}, record.result))),
   ];
 }

@@ -31,8 +31,8 @@ const PHASE_TONES = { Pending: "wait", Approved: "good", Running: "good", Succee
 const PHASE_WORDS = { Pending: "Waiting", Unknown: "Outcome unknown" };
 
 /** Where an approval stands. One that expired with all the approvals it needed says so. */
-export function outcome({ phase, approvals, required }) {
-  const unused = phase === "Expired" && approvals >= required;
+export function outcome({ phase, approved }) {
+  const unused = phase === "Expired" && approved;
   return badge(unused ? "Approved, expired unused" : (PHASE_WORDS[phase] ?? phase), PHASE_TONES[phase]);
 }
 

@@ -91,7 +91,7 @@ function drawTool(tool) {
 export function toolView(place) {
   let name;
   const view = rowView(place, "Tools", (tool) => { name = tool.tool; return drawTool(tool); });
-  const calls = recentCalls(() => [path("calls", place.namespace), { tool: name }]), loadTool = view.refresh;
+  const calls = recentCalls(() => [path("calls", place.namespace), { tool: name, event: "call" }]), loadTool = view.refresh;
   const all = link("/calls", "All its calls"), part = Object.assign(section("Recent calls", calls, el("p", {}, all)), { hidden: true });
   view.append(part);
   view.refresh = async () => {
