@@ -95,7 +95,7 @@ async def test_a_person_approves_edits_and_denies_and_an_edit_shows_as_what_ran(
         await expect(row).not_to_contain_text("400")
         await section(page, "Calls").click()
         await page.get_by_label("Status").select_option("pending")
-        await expect(page.locator(".records summary", has_text="edit")).to_have_text(re.compile("amount 25 .*Edited"))
+        await expect(page.locator(".records summary", has_text="edit")).to_have_text([re.compile("amount 25 .*Edited")])
 
 
 async def test_the_form_keeps_what_was_not_touched_and_falls_back_to_json(space, box, page, site):
