@@ -20,6 +20,7 @@ NAMES = [
     "baseline",
     "commands",
     "audit",
+    "page",
     "scale",
 ]
 

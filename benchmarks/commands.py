@@ -1,16 +1,11 @@
-"""Each command from start to exit, `lint` on 5,000 files, and the page with 1,000 approvals."""
+"""Each command from start to exit, and `lint` on 5,000 files."""
 
 import os
-import shutil
 import statistics
 import time
 
-from playwright.async_api import async_playwright
-
 from benchmarks.rig import Row, definition, fill, interleaved
-from tests.admin.people import ui
 from tests.harness import ROOT, answers, inline, policy, tool, toolcrib
-from toolcrib import Caller
 from toolcrib.resources import yamltext
 
 
@@ -31,21 +26,6 @@ async def commands(space, box):
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-async def inbox(space, box):
-    for n in range(1000):
-        await answers(box, "pay", "pending", {"n": n}, Caller(user=f"u-{n}"))
-    times = []
-    async with async_playwright() as playwright:
-        page = await (await playwright.chromium.launch(executable_path=shutil.which("chromium"))).new_page()
-        for _ in range(3):
-            async with ui(space, space.system.local.redis_url) as url:
-                started = time.perf_counter()
-                await page.goto(url)
-                await page.wait_for_function("() => document.querySelectorAll('.row').length >= 1000")
-                times.append(time.perf_counter() - started)
-    return statistics.median(times)
-
-
 async def measure(rig):
     folder = rig.folder / "files"
     folder.mkdir()
@@ -62,4 +42,3 @@ async def measure(rig):
         await space.put(tool("pay", approval={}))
         for name, seconds in (await commands(space, box)).items():
             yield Row(f"`toolcrib {name}`", seconds)
-        yield Row("the page, opened on 1,000 approvals", await inbox(space, box))

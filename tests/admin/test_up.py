@@ -59,6 +59,9 @@ async def test_up_works_outside_the_checkout_keeps_its_data_and_leaves_nothing(t
             {"Authorization": f"Bearer {access['token']}"},
         )
         assert (folder / "gateway.json").stat().st_mode & 0o077 == 0
+        origin, token = re.search(r"(http://\S+)/#token=(\S+)", said.stdout).groups()
+        async with aiohttp.request("GET", f"{origin}/api/tools", headers={"Authorization": f"Bearer {token}"}) as page:
+            assert "refund" in await page.text()
         assert "already up" in (await run(command, "up", "--dir", folder, check=False, **where)).stderr
         processes = processes_of(folder)
         listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]

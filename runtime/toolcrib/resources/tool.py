@@ -232,6 +232,8 @@ class CanaryStatus(Model):
     """The revision that is being tried."""
     percent: int
     """The share that gets it."""
+    counts_key: str | None = None
+    """Names its counts of calls and errors in Redis. Omitted if the rollout has no `maxErrorPercent`."""
 
 
 class RolledBack(Model):

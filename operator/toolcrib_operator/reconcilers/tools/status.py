@@ -14,13 +14,13 @@ def is_enabled(state: ToolState) -> bool:
 
 
 def fields(state: ToolState, config_map: Json | None) -> Json:
-    canary = state.canary
+    canary, counts = state.canary, {"countsKey": state.canary_key} if state.canary_key else {}
     return {
         "name": state.name,
         "implementation": state.revisions[-1].definition.implementation,
         "enabled": is_enabled(state),
         "revision": state.stable and state.stable.hash,
-        "canary": canary and {"revision": canary.revision.hash, "percent": canary.rollout.percent},
+        "canary": canary and {"revision": canary.revision.hash, "percent": canary.rollout.percent, **counts},
         "stateVersion": str(version_of(config_map)),
     }
 

@@ -162,3 +162,13 @@ rules:
   - apiGroups: [toolcrib.dev]
     resources: [tools]
     verbs: [call]
+---
+# May read the audit trail on a page that signs people in.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-auditor
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [tools]
+    verbs: [audit]

@@ -16,6 +16,7 @@ import psutil
 from toolcrib.admin.local.home import Home
 from toolcrib.admin.local.processes import end_recorded
 from toolcrib.admin.local.system import LocalSystem
+from toolcrib.admin.page.up import start_page
 from toolcrib.core.errors import ToolcribError
 from toolcrib.resources import manifests
 from toolcrib.state.freshness import is_observed
@@ -34,12 +35,12 @@ async def supervise(folder: Path, paths: list[Path]) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         async with LocalSystem.running(folder) as system:
             system.home.write("data/supervisor.json", json.dumps({os.getpid(): psutil.Process().create_time()}))
-            gateway = await system.start_gateway()
+            gateway, page = await asyncio.gather(system.start_gateway(), start_page(system))
             if files:
                 wanted = (file for file in files if file.stem != "kustomization")
                 print(await system.kubectl("apply", *(f"--filename={file}" for file in wanted)), end="")
             await system.processes.until("the operator", lambda: _reconciled(system))
-            print(_next_steps(folder, **gateway), flush=True)
+            print(_next_steps(folder, page, **gateway), flush=True)
             while True:
                 await asyncio.sleep(0.5)
                 system.processes.check()
@@ -50,13 +51,17 @@ async def _reconciled(system: LocalSystem) -> bool:
     return all(map(is_observed, items))
 
 
-def _next_steps(folder: Path, url: str, token: str) -> str:
+def _next_steps(folder: Path, page: str, url: str, token: str) -> str:
     server = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
     option = "" if folder == Path(".toolcrib") else f" --dir {shlex.quote(str(folder))}"
     return f"""
 MCP clients connect with this. REST is at {url}/v1, and {folder / "gateway.json"} holds the URL and the token.
 
   {json.dumps({"mcpServers": {"toolcrib": server}})}
+
+The web page, for approvals and more. Whoever has this link acts as the administrator.
+
+  {page}
 
 In another terminal:
 
