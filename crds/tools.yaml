@@ -602,6 +602,9 @@ spec:
                   percent:
                     description: The share that gets it.
                     type: integer
+                  countsKey:
+                    type: string
+                    description: Names its counts of calls and errors in Redis. Omitted if the rollout has no `maxErrorPercent`.
                 required:
                 - revision
                 - percent

@@ -355,3 +355,17 @@ rules:
   - tools
   verbs:
   - call
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-auditor
+  annotations:
+    helm.sh/resource-policy: keep
+rules:
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - tools
+  verbs:
+  - audit
