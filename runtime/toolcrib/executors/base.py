@@ -9,6 +9,8 @@ from msgspec import Struct
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import scrub
+from toolcrib.core.messages import Elicitation, Listener, Log
+from toolcrib.core.messages import Progress as Progress
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import DID_NOT_RUN, Halt, invalid
 from toolcrib.policy.redaction.redactor import Redactor
@@ -23,12 +25,17 @@ class Outdated(Halt):
         super().__init__("unavailable", Reason.POLICY_CHANGED, cause, advice=DID_NOT_RUN)
 
 
-class Progress(NamedTuple):
-    """How far a running tool has got, as MCP reports it."""
+class Relay(Protocol):
+    """Carries what a running tool says to its caller, masked and bounded. `listener` says what the caller wants."""
 
-    done: float
-    total: float | None = None
-    message: str = ""
+    listener: Listener
+
+    def progress(self, progress: Progress) -> None: ...
+
+    def log(self, log: Log) -> None: ...
+
+    async def elicit(self, question: Elicitation) -> Json:
+        """Gives the user's answer. Raises Abandoned if the call must not go on."""
 
 
 class Job(Struct, eq=False):
@@ -42,7 +49,8 @@ class Job(Struct, eq=False):
     sensitive: Sequence[str] = ()
     """The values of its sensitive arguments."""
     is_outdated: Callable[[], bool] = bool
-    on_progress: Callable[[Progress], None] | None = None
+    relay: Relay | None = None
+    """Set only while the job runs, and only if its caller listens."""
     redactor: Redactor | None = None
     """Set if a Redact rule is enforced on the call."""
 
@@ -74,8 +82,8 @@ class Job(Struct, eq=False):
 
     def report(self, progress: Progress) -> None:
         """Tells the caller how far the tool has got, if the caller listens."""
-        if self.on_progress:
-            self.on_progress(progress._replace(message=self.scrub(progress.message)))
+        if self.relay:
+            self.relay.progress(progress)
 
 
 class Probe(NamedTuple):

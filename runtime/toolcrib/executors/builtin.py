@@ -9,12 +9,30 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from toolcrib.core.jsontext import Json
+from toolcrib.core.messages import Progress
 from toolcrib.core.result import invalid
 from toolcrib.executors.base import Executor, Job, Probe, not_taken
 from toolcrib.schemas.functions import Parameters
 from toolcrib.state.format import Revision
 
 log = logging.getLogger("toolcrib")
+_reporting: contextvars.ContextVar[tuple[Job, asyncio.AbstractEventLoop] | None]
+_reporting = contextvars.ContextVar("toolcrib.reporting", default=None)
+
+
+def report_progress(done: float, total: float | None = None, message: str = "") -> None:
+    """Tells the caller of the built-in tool that is running how far it has got. Anywhere else it does nothing."""
+    if not (current := _reporting.get()):
+        return
+    (job, loop), progress = current, Progress(done, total, message)
+    try:
+        on_loop = asyncio.get_running_loop() is loop
+    except RuntimeError:
+        on_loop = False
+    if on_loop:
+        job.report(progress)
+    elif job.relay:
+        loop.call_soon_threadsafe(job.report, progress)
 
 
 class _Function:
@@ -74,8 +92,16 @@ class Builtins(Executor):
             function.check(job.arguments)
         arguments = function.convert(job.arguments) if function.convert else job.arguments
         job.proceed()
-        if function.is_async:
-            return await function.call(**arguments)
+        if job.relay or _reporting.get():  # A tool that another tool calls must not report as that one.
+            token = _reporting.set((job, asyncio.get_running_loop()))
+            try:
+                return await (function.call(**arguments) if function.is_async else self._off(job, function, arguments))
+            finally:
+                _reporting.reset(token)
+        return await (function.call(**arguments) if function.is_async else self._off(job, function, arguments))
+
+    async def _off(self, job: Job, function: _Function, arguments: Json) -> Any:
+        """Runs the function off the event loop."""
 
         def in_thread() -> Any:
             try:

@@ -14,6 +14,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
+from toolcrib.core.messages import Progress
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown
 from toolcrib.executors.base import Executor, Job, Probe, not_taken
@@ -66,7 +67,8 @@ class InlineTools(Executor):
         try:
             job.proceed()
             context = [dataclasses.asdict(job.caller), secrets] if worker.takes_context or job.arguments is None else []
-            kind, content = await worker.exchange([job.arguments, *context], job.max_output, on_log, fetcher.fetch)
+            message, on_progress = [job.arguments, *context], functools.partial(_report, job)
+            kind, content = await worker.exchange(message, job.max_output, on_log, fetcher.fetch, on_progress)
             if kind == b"R":
                 return content
             raise not_taken(content) if kind == b"I" else _failure(job, worker, content)
@@ -123,6 +125,10 @@ class InlineTools(Executor):
 
 async def _refuse_fetch(request: Any) -> Json:
     return {"error": "only a call can fetch"}
+
+
+def _report(job: Job, line: Any) -> None:
+    job.report(Progress(*line))
 
 
 def _log(job: Job, line: Any) -> None:

@@ -1,13 +1,20 @@
 """Tools of an MCP server."""
 
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
 from toolcrib.clients.http import HttpClient, header_values
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
-from toolcrib.clients.mcp.wire import McpRequest
+from toolcrib.clients.mcp.wire import WITH_FORMS, Answer, McpRequest
 from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
-from toolcrib.executors.base import Content, Executor, Job, Probe
-from toolcrib.executors.mcp_content import content_of
+from toolcrib.core.messages import Elicitation, Log, Progress
+from toolcrib.core.reasons import Reason
+from toolcrib.core.result import Halt, failed
+from toolcrib.executors.base import Content, Executor, Job, Probe, Relay
+from toolcrib.executors.mcp_content import content_of, resource_content_of
 from toolcrib.state.format import Revision
 
 
@@ -34,8 +41,75 @@ class McpTools(Executor):
         if trace := tracing.carrier():
             params["_meta"] = trace
         request = McpRequest("tools/call", params, job.max_output, definition.parameters, job.proceed)
+        if job.relay:
+            request = _heard(request, job.relay)
         answer = await self._client.call_tool(endpoint.url, headers, job.caller, request)
+        if (answer.result or {}).get("resultType") == "input_required":
+            send = functools.partial(self._client.call_tool, endpoint.url, headers, job.caller)
+            answer = await _continued(answer, request, send)
         return content_of(answer.result or {}, answer.data)
+
+    async def read(self, job: Job, uri: str) -> Content:
+        """Reads a resource that a call of the job's tool linked to."""
+        endpoint = job.revision.endpoint
+        assert endpoint
+        headers = await header_values(endpoint.headers, self._secrets, job.secrets)
+        request = McpRequest("resources/read", {"uri": uri}, job.max_output, None, job.proceed)
+        answer = await self._client.call_tool(endpoint.url, headers, job.caller, request)
+        return resource_content_of(answer.result or {})
 
     async def close(self) -> None:
         await self._client.close()
+
+
+def _heard(request: McpRequest, relay: Relay) -> McpRequest:
+    """The request, set to pass on what its caller listens for. The relay checks what the server wrote."""
+
+    def on_progress(params: Json) -> None:
+        relay.progress(Progress(params.get("progress", ""), params.get("total"), params.get("message") or ""))
+
+    def on_log(params: Json) -> None:
+        relay.log(Log(params.get("level", ""), params.get("data"), params.get("logger")))
+
+    async def on_question(params: Json, key: str) -> Json:
+        # Only a form has a schema. The server was told that there are only forms, so the relay refuses anything else.
+        schema: Any = params.get("requestedSchema")
+        return await relay.elicit(Elicitation(params.get("message", ""), schema, key))
+
+    wanted = relay.listener
+    return McpRequest(
+        *request[:5],
+        WITH_FORMS if wanted.on_elicit else None,
+        on_progress if wanted.on_progress else None,
+        on_log if wanted.on_log else None,
+        on_question if wanted.on_elicit else None,
+    )
+
+
+async def _continued(answer: Answer, request: McpRequest, send: Callable[[McpRequest], Awaitable[Answer]]) -> Answer:
+    """Sends the request again with what the server asks for, until it gives a result. That is how a server without
+    sessions asks a question, and all the rounds are one call.
+
+    Later rounds do not call `proceed`. If it found the decision outdated, the call path would begin the call afresh,
+    and that would run the tool twice. The relay checks after each answer that the call may go on.
+    """
+    while True:  # The relay limits the number of questions.
+        result = answer.result or {}
+        asked, state = result.get("inputRequests") or {}, result.get("requestState")
+        if result.get("resultType") != "input_required" or not asked or not _are_questions(asked):
+            return answer
+        if not (ask := request.on_question):
+            raise failed(Reason.RESULT, "The tool has a question for the user, and this client cannot ask one.")
+        more: Json = {"requestState": state} if state is not None else {}
+        more["inputResponses"] = {key: await ask(each["params"], key) for key, each in asked.items()}
+        try:
+            answer = await send(request._replace(params=request.params | more, proceed=None))
+        except Halt as halt:  # `unavailable` would say that the call did not run, and its first round did.
+            raise failed(halt.reason, halt.cause) if halt.status == "unavailable" else halt from None
+
+
+def _are_questions(asked: object) -> bool:
+    return type(asked) is dict and all(
+        type(each) is dict and each.get("method") == "elicitation/create" and type(each.get("params")) is dict
+        for each in asked.values()
+    )

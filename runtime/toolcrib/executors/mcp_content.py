@@ -22,7 +22,7 @@ _LONG_NUMBER = re.compile(rb"[0-9.]{16}|[0-9][eE][-+]?[0-9]{3}")
 def content_of(result: Json, message: bytes) -> Content:
     """`message` is the JSON-RPC message that holds the result, as it was written."""
     if result.get("resultType") not in (None, "complete"):
-        cause = "The MCP server wants input or another request before it answers, which is unsupported."
+        cause = "The MCP server wants input or another request before it answers, of a kind that is unsupported."
         raise failed(Reason.RESULT, cause)
     blocks, structured = result.get("content"), result.get("structuredContent")
     if blocks is None and (structured is not None or result.get("isError")):
@@ -45,6 +45,15 @@ def content_of(result: Json, message: bytes) -> Content:
     if structured is not None:
         return Content(structured, text, blocks)
     return Content(text if all(block["type"] == "text" for block in blocks) else blocks, text, blocks)
+
+
+def resource_content_of(result: Json) -> Content:
+    """The result of a `resources/read`, as one embedded resource for each of its contents."""
+    contents = result.get("contents")
+    if type(contents) is not list:
+        raise failed(Reason.RESULT, "The MCP server's `contents` is not a list.")
+    blocks = [_well_formed({"type": "resource", "resource": each}) for each in contents]
+    return Content(blocks, "\n".join(map(_text, blocks)), blocks)
 
 
 def _is_block(block: Any) -> bool:

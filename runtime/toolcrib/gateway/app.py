@@ -25,7 +25,7 @@ log = logging.getLogger("toolcrib")
 
 
 class Gateway:
-    """An ASGI application, to be served inside `mcp.sdk.run()`. `login` is its public URL and its OIDC issuer."""
+    """An ASGI application, to be served inside `mcp.running()`. `login` is its public URL and its OIDC issuer."""
 
     def __init__(
         self,
@@ -34,10 +34,11 @@ class Gateway:
         wait: float,
         origins: Sequence[str] = (),
         login: tuple[str, str] | None = None,
+        tool_search: bool = False,
     ) -> None:
         self._box, self._identities, self.origins = box, identities, origins
         self.streams = Streams(box)
-        self.mcp = McpHttp(box, self.streams, wait)
+        self.mcp = McpHttp(box, self.streams, wait, tool_search)
         self._rest = Rest(box, self.streams).router
         self._public = {"/healthz": to_json({"alive": True})}
         """The fixed documents that need no token, by path."""

@@ -57,6 +57,12 @@ class CallRequest(Message):
     wait: Wait = 0
 
 
+class ResourceQuery(Message):
+    """A resource link that a call returned."""
+
+    uri: str
+
+
 class ResumeRequest(Message):
     """A request to run a pending call."""
 
@@ -167,6 +173,7 @@ class Rest:
         endpoints = [
             RestEndpoint("get", "/v1/tools", ListQuery, ToolList, self.tools),
             RestEndpoint("post", "/v1/calls", CallRequest, CallResult, self.call),
+            RestEndpoint("get", "/v1/resource", ResourceQuery, CallResult, self.resource),
             RestEndpoint("get", "/v1/approvals", Message, ApprovalList, self.approvals),
             RestEndpoint("post", "/v1/approvals/{approval}/resume", ResumeRequest, CallResult, self.resume),
             RestEndpoint("post", "/v1/approvals/{approval}/confirm", ConfirmRequest, CallResult, self.confirm),
@@ -184,6 +191,10 @@ class Rest:
     async def call(self, who: Identity, given: CallRequest) -> Result:
         """Call a tool. Every outcome is a 200, so that nothing on the way sends the call again: read `status`."""
         return await self._box.call(given.name, given.arguments, who.caller, wait=given.wait)
+
+    async def resource(self, who: Identity, given: ResourceQuery) -> Result:
+        """Read a resource that a recent call of the caller's linked to."""
+        return await self._box.read_resource(given.uri, who.caller)
 
     async def approvals(self, who: Identity, _: Message) -> Json:
         """List the approvals of the caller's session."""
@@ -227,8 +238,9 @@ def _document(endpoints: list[RestEndpoint]) -> Json:
         responses = {"200": {"description": "Done."} | success, "default": {"description": "Refused."} | body(Error)}
         entry: Json = {"operationId": endpoint.handler.__name__, "summary": endpoint.handler.__doc__}
         if method == "get":
-            fields = takes.model_json_schema()["properties"]
-            parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+            for name, schema in takes.model_json_schema()["properties"].items():
+                required = takes.model_fields[name].is_required()
+                parameters.append({"name": name, "in": "query", "schema": schema, "required": required})
         elif takes is not Message:
             entry["requestBody"] = body(takes)
         paths[path] = {method: entry | {"parameters": parameters, "responses": responses}}

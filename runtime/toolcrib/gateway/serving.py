@@ -20,6 +20,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.gateway.app import Gateway
 from toolcrib.gateway.auth.identity import Identity
+from toolcrib.gateway.mailbox import Mailbox
 from toolcrib.gateway.mcp import sessions
 from toolcrib.gateway.mcp.server import McpServer
 from toolcrib.gateway.streams import Streams
@@ -108,7 +109,7 @@ async def over_http(
     if gateway.origins:
         shown = [sessions.HEADER, "www-authenticate"]
         app = CORSMiddleware(app, gateway.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=shown)
-    async with gateway.mcp.sdk.run(), listening(app, address, drain, certificate, key) as url:
+    async with gateway.mcp.running(), listening(app, address, drain, certificate, key) as url:
         try:
             yield url
         finally:
@@ -119,13 +120,15 @@ def metrics(address: str) -> contextlib.AbstractAsyncContextManager[str]:
     return listening(prometheus_client.make_asgi_app(), address, 1)
 
 
-async def over_stdio(box: Toolbox, caller: Caller, wait: float, drain: float, stop: asyncio.Event) -> None:
+async def over_stdio(
+    box: Toolbox, caller: Caller, wait: float, drain: float, stop: asyncio.Event, tool_search: bool = False
+) -> None:
     """Serves MCP to one caller until the input ends or `stop` is set.
 
     The SDK's reader of standard input cannot be cancelled, so the caller must then end the process.
     """
     who, streams = Identity(box.identify(caller), person=True), Streams(box)
-    server = McpServer(box, streams, wait, lambda _: who)
+    server = McpServer(box, streams, wait, lambda _: who, Mailbox(None, ""), tool_search)
     server.add_notification_handler("notifications/initialized", NotificationParams, server.announce_changes)
 
     async def talk() -> None:

@@ -97,6 +97,8 @@ def _state(resource: Json, **fields: Any) -> ToolState:
 def restrictions_of(resource: Json) -> Restrictions:
     name = default_name(resource["metadata"]["name"])
     fields = {key: value for key, value in resource.get("spec", {}).items() if key in _RESTRICTING_FIELDS}
+    if isinstance(annotations := fields.get("annotations"), dict) and annotations.get("readOnlyHint") is True:
+        fields.setdefault("readOnly", True)
     try:
         return Restrictions.read({"name": name, "labels": labels_of(resource)} | fields)
     except SpecError:

@@ -15,6 +15,7 @@ from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
 from toolcrib.resources.tool import Definition, Restrictions, Rollout
 from toolcrib.schemas import walk
+from toolcrib.state import hints
 
 FORMAT: Literal[1] = 1
 STATE_LABEL = f"{GROUP}/state"
@@ -120,12 +121,18 @@ def map_name(tool: str) -> str:
 def encode_tool(state: ToolState) -> Json:
     owner = TOOL.reference({"metadata": {"name": state.resource, "uid": state.uid}})
     metadata = {"name": map_name(state.name), "labels": {STATE_LABEL: "tool"}, "ownerReferences": [owner]}
-    return CONFIG_MAP.new(metadata, data={"name": state.name, "state.json": jsontext.dump(state.wire())})
+    stored = state.wire()
+    apart = {place: taken for place, each in hints.places(stored).items() if (taken := hints.take(each))}
+    data = {"name": state.name, "state.json": jsontext.dump(stored)}
+    return CONFIG_MAP.new(metadata, data=data | ({"hints.json": jsontext.dump(apart)} if apart else {}))
 
 
 def decode_tool(config_map: Json) -> ToolState | Unreadable:
     data = config_map.get("data", {})
     try:
-        return ToolState.read(from_json(data["state.json"]))
-    except (SpecError, KeyError, ValueError) as error:
+        stored = from_json(data["state.json"])
+        for place, taken in from_json(data.get("hints.json", "{}")).items():
+            hints.places(stored)[place].update(taken)
+        return ToolState.read(stored)
+    except (SpecError, KeyError, ValueError, TypeError, AttributeError) as error:
         return Unreadable(data.get("name", config_map["metadata"]["name"]), str(error))

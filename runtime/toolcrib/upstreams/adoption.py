@@ -21,6 +21,7 @@ from toolcrib.schemas import check
 from toolcrib.schemas.patterns import with_patterns_described
 from toolcrib.schemas.walk import argument_names, facets
 from toolcrib.state.compile import compile_tool
+from toolcrib.upstreams import hints
 
 NAME, DIGEST, HELD = (f"{GROUP}/upstream-{part}" for part in ("name", "digest", "held"))
 _SCHEMAS = ("parameters", "returns")
@@ -37,13 +38,15 @@ class Plan:
     held: dict[str, Json] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     pins: dict[str, str] = field(default_factory=dict)
+    hinted: dict[str, Json] = field(default_factory=dict)
+    """Tools that were accepted before hints were pinned. Each is served without its hints until they are accepted."""
     unmatched: list[str] = field(default_factory=list)
     """The entries of the spec that match nothing at the upstream, each with its field."""
 
     def shown_held(self) -> Iterator[Json]:
         """As many of the held definitions as fit in a status."""
         room = _DIFF_BYTES
-        for held in self.held.values():
+        for held in (*self.held.values(), *self.hinted.values()):
             if room > 0:
                 yield held
             room -= len(jsontext.dump(held).encode())
@@ -110,6 +113,12 @@ def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[st
             result.skipped[name] = offer.skipped[name]
         elif accepted.get(name) == digests[name] and (offer or HELD not in annotations[name]):
             result.tools[name] = _tool(server, spec, name, definitions[name], {DIGEST: digests[name]})
+        elif offer and spec.mcp and accepted.get(name) == _digest_without_hints(definitions[name], spec):
+            bare = _without_hints(definitions[name])
+            result.tools[name] = _tool(server, spec, name, bare, {DIGEST: accepted[name]})
+            if bare != definitions[name]:
+                diff = _diff(bare, definitions[name])
+                result.hinted[name] = {"name": name, "change": "Hinted", "digest": digests[name], "diff": diff}
         else:
             before = _definition(owned[name]) if name in owned else None
             if before:
@@ -158,6 +167,20 @@ def _prefix(server: Json, spec: ToolServerSpec) -> str:
 
 
 def _digest(definition: Json, spec: ToolServerSpec) -> str:
+    """An MCP tool's digest covers its hints, and the lack of any. So it never equals one from before hints were pinned,
+    which is how an upstream that adds a hint is told apart from one whose hints nobody has been shown yet.
+    """
+    plain = _digest_without_hints(definition, spec)
+    return jsontext.digest([plain, *map(definition.get, hints.FIELDS)], 32) if spec.mcp else plain
+
+
+def _without_hints(definition: Json) -> Json:
+    return {key: value for key, value in definition.items() if key not in hints.FIELDS}
+
+
+def _digest_without_hints(definition: Json, spec: ToolServerSpec) -> str:
+    """Users have stored these, so they must never change."""
+    definition = _without_hints(definition)
     if spec.openapi and spec.openapi.base_url:  # That is the owner's choice, not a change at the upstream.
         path = definition["http"]["url"].removeprefix(spec.openapi.base_url.rstrip("/"))
         definition = definition | {"http": definition["http"] | {"url": path}}
@@ -171,7 +194,9 @@ def _as_spec(definition: Json) -> Json:
 
 def _definition(tool: Json) -> Json:
     spec = tool["spec"]
-    definition = {key: spec[key] for key in ("description", "mcp") if key in spec}
+    definition = {
+        key: spec[key] for key in ("description", "mcp", *(hints.FIELDS if "mcp" in spec else ())) if key in spec
+    }
     definition["parameters"] = {}
     for key in spec.keys() & _SCHEMAS:
         with contextlib.suppress(SpecError):  # Someone may have edited the Tool.
@@ -189,6 +214,12 @@ def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, annot
     if sensitive := _arguments_holding(definition, set(template.pop("sensitive", ()))):
         template["sensitive"] = sensitive
     content: Json = template | _as_spec(definition) | {"name": _prefix(server, spec) + name}
+    if "http" in content and content["http"].get("method", "GET") in ("GET", "HEAD"):
+        content["annotations"] = {"readOnlyHint": True}  # The method is part of what was accepted.
+    if "read_only" in spec.template.model_fields_set:  # Even `false`, for a server whose hints are not to be trusted.
+        content["readOnly"] = spec.template.read_only
+    elif content.get("annotations", {}).get("readOnlyHint"):
+        content["readOnly"] = True
     if HELD in annotations:
         content["enabled"] = False
     if spec.openapi and spec.openapi.headers and "http" in content:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from toolcrib.clients.mcp.questions import SideStream
 from toolcrib.clients.mcp.wire import Session
 from toolcrib.core.caller import Caller
 
@@ -20,12 +21,14 @@ class SessionKey(NamedTuple):
     owner: tuple[str | None, ...] = ()
     """Empty for Toolcrib's own requests, which only list tools."""
     conversation: str | None = None
+    asks: bool = False
+    """Whether the server was told, as the session began, that it may ask the user questions."""
 
     @classmethod
-    def of(cls, url: str, headers: dict[str, str], caller: Caller | None) -> "SessionKey":
+    def of(cls, url: str, headers: dict[str, str], caller: Caller | None, asks: bool = False) -> "SessionKey":
         if caller is None:
-            return cls(url, frozenset(headers.items()))
-        return cls(url, frozenset(headers.items()), (caller.agent, caller.tenant, caller.user), caller.session)
+            return cls(url, frozenset(headers.items()), asks=asks)
+        return cls(url, frozenset(headers.items()), (caller.agent, caller.tenant, caller.user), caller.session, asks)
 
 
 @dataclass(eq=False)
@@ -37,6 +40,9 @@ class Slot:
     """Gives the session, or why there is none: each call that waits for it needs a Halt of its own."""
     requests: int = 0
     """How many are using it or waiting for it."""
+    side_stream: SideStream | None = None
+    logging: asyncio.Task[None] | None = None
+    """Asks the server for log messages, the first time that a call wants them."""
 
     @property
     def session(self) -> Session | None:
@@ -55,10 +61,15 @@ class Sessions:
         return iter(list(self._slots.values()))
 
     def find(self, key: SessionKey) -> Slot | None:
-        """A server that gave no session ID cannot tell one caller's requests from another's, so they share a slot."""
+        """A server that gave no session ID cannot tell one caller's requests from another's, so they share a slot.
+
+        Once a caller has a session in which they can be asked, all their calls go in it, so that they see one state.
+        """
         slot = self._slots.get(SessionKey(key.url, key.headers))
         if not (slot and (session := slot.session) and not session.id):
-            slot = self._slots.get(key)
+            slot = self._slots.get(key._replace(asks=True))
+            if not (slot and slot.session):
+                slot = self._slots.get(key)
         if slot is None or (slot.opening.done() and not slot.session):
             return None
         self._slots.move_to_end(slot.key)

@@ -4,8 +4,9 @@ import asyncio
 import base64
 import contextlib
 import re
-from collections.abc import AsyncGenerator, Callable, Iterator
-from dataclasses import dataclass
+import secrets
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -21,11 +22,14 @@ from toolcrib.core.result import Halt, outcome_unknown, too_large
 STATELESS = "2026-07-28"
 WITH_SESSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 CLIENT = {"name": "toolcrib", "version": version("toolcrib")}
-_ENVELOPE = {
-    "io.modelcontextprotocol/protocolVersion": STATELESS,
-    "io.modelcontextprotocol/clientInfo": CLIENT,
-    "io.modelcontextprotocol/clientCapabilities": {},
-}
+WITH_FORMS: Json = {"elicitation": {"form": {}}}
+"""The capabilities of a client whose user can be asked a question."""
+_ENVELOPE = {"io.modelcontextprotocol/protocolVersion": STATELESS, "io.modelcontextprotocol/clientInfo": CLIENT}
+_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+_PROGRESS = "progressToken"
+_EVERY_LOG = {"io.modelcontextprotocol/logLevel": "debug"}
+Take = Callable[[Json], bool]
+"""Is offered a server's own request or notification, and says whether it has dealt with it."""
 _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _LINGER_SECONDS = 0.05
 _RESUME_ATTEMPTS = 5
@@ -43,6 +47,13 @@ class McpRequest(NamedTuple):
     """For `tools/call`, the schema of the arguments, which may ask for some to be repeated in headers."""
     proceed: Callable[[], None] | None = None
     """Called just before the request is sent. It may raise Halt."""
+    capabilities: Json | None = None
+    """What the server is told that the client can do."""
+    on_progress: Callable[[Json], None] | None = None
+    """Each of these three takes the `params` of a message that the server sends in the course of this request."""
+    on_log: Callable[[Json], None] | None = None
+    on_question: Callable[[Json, str], Awaitable[Json]] | None = None
+    """It also takes a name for the question."""
 
 
 class Answer(NamedTuple):
@@ -88,6 +99,17 @@ class _Position:
     """How long to wait before that. The server may say."""
 
 
+class _Reader(NamedTuple):
+    """What is known of one request while its event stream is read."""
+
+    id: int
+    request: McpRequest
+    position: _Position
+    token: str | None = None
+    """What the server names this request by, in its reports of progress."""
+    take: Take | None = None
+
+
 @dataclass(eq=False, repr=False)  # The headers may hold a Secret.
 class Session:
     """How to address one server. Without a revision, it is good only for `initialize`."""
@@ -97,6 +119,10 @@ class Session:
     configured_headers: dict[str, str]
     revision: str | None = None
     id: str | None = None
+    offers: Json = field(default_factory=dict)
+    """The server's capabilities."""
+    requests: int = 0
+    """How many are under way."""
 
     def __post_init__(self) -> None:
         self.stateless = self.revision == STATELESS
@@ -109,17 +135,30 @@ class Session:
         merged = {name.lower(): value for name, value in self.configured_headers.items()} | own
         self._headers = {name: value for name, value in merged.items() if value is not None}
 
-    async def ask(self, id: int, request: McpRequest) -> Answer:
-        method, params, limit, schema, proceed = request
-        headers = self._headers
+    async def ask(self, id: int, request: McpRequest, take: Take | None = None) -> Answer:
+        method, params, headers, meta = request.method, request.params, self._headers, Json()
+        # The token is random, so that it is unique even where many processes reach a server through one session.
+        if token := request.on_progress and secrets.token_hex(12):
+            meta[_PROGRESS] = token
         if self.stateless:
-            params = params | {"_meta": params.get("_meta", {}) | _ENVELOPE}
+            meta |= _ENVELOPE | {_CAPABILITIES: request.capabilities or {}} | (_EVERY_LOG if request.on_log else {})
             headers = headers | {"mcp-method": method}
             if method == "tools/call":
-                headers = dict(_mirrored(schema, params["arguments"])) | headers
+                headers = dict(_mirrored(request.schema, params["arguments"])) | headers
                 headers["mcp-name"] = _header_value(params["name"])
+            elif method == "resources/read":
+                headers["mcp-name"] = _header_value(params["uri"])
+        if meta:
+            params = params | {"_meta": params.get("_meta", {}) | meta}
         body = to_json({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
-        position = _Position()
+        self.requests += 1
+        try:
+            return await self._post(headers, body, _Reader(id, request, _Position(), token, take))
+        finally:
+            self.requests -= 1
+
+    async def _post(self, headers: dict[str, str], body: bytes, reader: _Reader) -> Answer:
+        id, limit, proceed = reader.id, reader.request.limit, reader.request.proceed
         async with self.http_client.request("POST", self.url, proceed, headers=headers, data=body) as response:
             if response.status >= 300:
                 return Answer(response.status, await _error_message(response), b"", response)
@@ -128,15 +167,15 @@ class Session:
                 if (message := _message(data)).get("id") != id and "error" not in message:
                     raise outcome_unknown("The MCP server's answer is not for the request that it was sent.")
                 return Answer(response.status, message, data, response)
-            if answer := await self._from_stream(response, id, limit, position):
+            if answer := await self._from_stream(response, reader):
                 return answer
-        if answer := await self._resume(response, id, limit, position):
+        if answer := await self._resume(response, reader):
             return answer._replace(response=response)
         raise outcome_unknown("The MCP server's stream ended without an answer, and could not be resumed.")
 
-    async def _resume(self, first: aiohttp.ClientResponse, id: int, limit: int, position: _Position) -> Answer | None:
+    async def _resume(self, first: aiohttp.ClientResponse, reader: _Reader) -> Answer | None:
         """Asks for the rest of a stream. That is a GET, so the request itself is not sent again."""
-        headers = {name: value for name, value in self._headers.items() if name != "content-type"}
+        headers, position = self._headers_for_get(), reader.position
         if not self.id and (begun := first.headers.get("mcp-session-id")):  # The stream answers `initialize`.
             headers["mcp-session-id"] = begun
         attempts = 0
@@ -148,34 +187,53 @@ class Session:
                 with contextlib.suppress(Halt):  # It would tell of the GET's fate, and that is not the request's.
                     response = await stack.enter_async_context(request)
                 if response and response.status == 200 and response.content_type == "text/event-stream":
-                    if answer := await self._from_stream(response, id, limit, position):
+                    if answer := await self._from_stream(response, reader):
                         return answer
                 elif response and response.status < 500 and response.status not in (409, 429):
                     return None
             attempts = attempts + 1 if position.last_id == last_id else 0
         return None
 
-    async def _from_stream(
-        self, response: aiohttp.ClientResponse, id: int, limit: int, position: _Position
-    ) -> Answer | None:
+    def _headers_for_get(self) -> dict[str, str]:
+        return {name: value for name, value in self._headers.items() if name != "content-type"}
+
+    async def listen(self, opened: Callable[[], None], take: Take) -> None:
+        """Reads the session's stream of messages that belong to no request, until it ends."""
+        with contextlib.suppress(Halt):
+            async with self.http_client.request("GET", self.url, headers=self._headers_for_get()) as response:
+                opened()
+                if response.status == 200 and response.content_type == "text/event-stream":
+                    await self._from_stream(response, _Reader(0, McpRequest("", {}), _Position(), take=take))
+
+    async def _from_stream(self, response: aiohttp.ClientResponse, reader: _Reader) -> Answer | None:
         """None if the stream ends or breaks before the answer."""
         with contextlib.suppress(aiohttp.ClientError):
-            async with contextlib.aclosing(_events(response.content, limit, position)) as events:
+            async with contextlib.aclosing(_events(response.content, reader.request.limit, reader.position)) as events:
                 async for data in events:
                     message = _message(data)
                     if "method" in message:
-                        await self._reply(message)
-                    elif message.get("id") == id or (message.get("id") is None and "error" in message):
+                        await self._hear(message, reader)
+                    elif message.get("id") == reader.id or (message.get("id") is None and "error" in message):
                         await _linger(response)
                         return Answer(response.status, message, data, response)
         return None
 
-    async def _reply(self, message: Json) -> None:
+    async def _hear(self, message: Json, reader: _Reader) -> None:
+        """Deals with a request or a notification of the server's own."""
+        method, params, request = message["method"], message.get("params"), reader.request
+        if reader.take and reader.take(message):
+            return
         if "id" in message:
             declined = {"error": {"code": -32601, "message": "Method not found"}}
-            reply: Json = {"result": {}} if message["method"] == "ping" else declined
+            reply: Json = {"result": {}} if method == "ping" else declined
             with contextlib.suppress(Halt):  # The reply's fate says nothing of the call's.
                 await self.tell({"id": message["id"]} | reply)
+        elif type(params) is not dict:
+            return
+        elif method == "notifications/message" and request.on_log:
+            request.on_log(params)
+        elif method == "notifications/progress" and request.on_progress and params.get(_PROGRESS) == reader.token:
+            request.on_progress(params)
 
     async def tell(self, message: Json) -> None:
         """Sends a notification or a reply."""

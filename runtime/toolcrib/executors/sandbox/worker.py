@@ -24,6 +24,7 @@ _MAX_FRAMES = 2000
 _MAX_THREADS = 64
 _BURST_SECONDS = 0.1
 Fetch = Callable[[Any], Awaitable[Any]]
+Hear = Callable[[Any], None]
 
 
 class Worker(asyncio.Protocol):
@@ -73,11 +74,14 @@ class Worker(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.kill()
 
-    async def exchange(self, message: Any, limit: int, log: Callable[[Any], None], fetch: Fetch) -> tuple[bytes, Any]:
+    async def exchange(
+        self, message: Any, limit: int, log: Hear, fetch: Fetch, progress: Hear = lambda _: None
+    ) -> tuple[bytes, Any]:
         """Sends a source or a call, and gives the kind and content of the answer. Any failure ends the worker.
 
-        Each line from the worker starts with its kind. Before the answer, `L` is a line for `log` and `F` a request for
-        `fetch`. The answer is `R` for a result, `E` for an exception, or `I` for arguments that the tool does not take.
+        Each line from the worker starts with its kind. Before the answer, `L` is a line for `log`, `P` a report for
+        `progress` and `F` a request for `fetch`. The answer is `R` for a result, `E` for an exception, or `I` for
+        arguments that the tool does not take.
         """
         self._limit, self._allowance = limit, _MAX_FRAMES
         try:
@@ -93,6 +97,8 @@ class Worker(asyncio.Protocol):
                 kind, content = frame[:1], jsontext.parse(frame[1:])
                 if kind == b"L":
                     log(content)
+                elif kind == b"P":
+                    progress(content)
                 elif kind == b"F":
                     self._send(await fetch(content))
                 else:

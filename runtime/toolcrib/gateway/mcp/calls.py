@@ -7,14 +7,20 @@ from typing import Any
 
 from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from msgspec.structs import asdict
 from pydantic import ValidationError
 
 from toolcrib.core import jsontext, tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import printable
+from toolcrib.core.messages import Listener
 from toolcrib.core.reasons import Reason
-from toolcrib.core.result import Result
+from toolcrib.core.result import Halt, Result
 from toolcrib.gateway.auth.identity import Identity
+from toolcrib.gateway.mailbox import Mailbox
+from toolcrib.gateway.mcp import rounds, search
+from toolcrib.gateway.mcp.cancellation import Cancellable
+from toolcrib.gateway.mcp.replies import Reply, elicitation_request
 from toolcrib.resources.base import GROUP
 from toolcrib.toolbox.batches import mcp_result
 from toolcrib.toolbox.toolbox import Toolbox
@@ -42,44 +48,63 @@ def has_forms(capabilities: Any) -> bool:
 class McpCalls:
     """Answers `tools/call`. A call that needs an approver waits up to `wait` seconds for one."""
 
-    def __init__(self, box: Toolbox, wait: float) -> None:
-        self._box, self._wait = box, wait
+    def __init__(self, box: Toolbox, wait: float, mailbox: Mailbox, tool_search: bool) -> None:
+        self._box, self._wait, self._mailbox, self._tool_search = box, wait, mailbox, tool_search
+
+    async def answer_in_rounds(
+        self, who: Identity, params: Json, version: str, reply: Reply, call: Cancellable
+    ) -> None:
+        """For a client that answers questions by sending the call again. This may go on after `reply` is finished."""
+        if rounds.is_ticket(state := params.get("requestState")):
+            return await reply.finish(await rounds.resume(self._mailbox, who.caller, params, reply))
+        given = {} if state else params.get("inputResponses") or {}
+        with contextlib.closing(rounds.Rounds(self._mailbox, who.caller, reply, given, call)) as each:
+            return await each.finish({"result": await self.answer(who, params, version, each.listener, None)})
 
     async def answer(
-        self, who: Identity, params: Mapping[str, Any], version: str, forms: bool, ask: Ask | None
+        self, who: Identity, params: Mapping[str, Any], version: str, listener: Listener | None, ask: Ask | None
     ) -> Json:
-        """`forms` says that the client can ask its user: through `ask`, or without it, by sending the call again."""
+        """A listener with `on_elicit` can ask its user to confirm: through `ask`, or by sending the call again."""
         box, caller, name, arguments = self._box, who.caller, params["name"], params.get("arguments")
-        if not (forms and who.person):
-            return _for_client(await box.call(name, arguments, caller, wait=self._wait), version)
+        if self._tool_search:
+            try:
+                if name == search.SEARCH:
+                    return _for_client(search.search(box, caller, arguments), version)
+                if name == search.CALL:
+                    name, arguments = search.inner_call(arguments)
+            except Halt as halt:
+                return _for_client(halt.result, version)
+        hearing = asdict(listener) if listener else {}
+        if not (listener and listener.on_elicit and who.person):
+            return _for_client(await box.call(name, arguments, caller, wait=self._wait, **hearing), version)
+        hearing["arguments"] = arguments
         # The state needs no signature: the Toolbox checks whose approval it names, and for which arguments.
         approval, _, asked_of = str(params.get("requestState")).partition(" ")
         if not ask and asked_of == name and (reply := (params.get("inputResponses") or {}).get("confirm")):
             if (action := reply.get("action")) in ("accept", "decline"):
-                result = await box.confirm(approval, caller, approve=action == "accept", arguments=arguments)
+                result = await box.confirm(approval, caller, approve=action == "accept", **hearing)
             else:
-                result = await box.resume(approval, caller, arguments=arguments)
+                result = await box.resume(approval, caller, **hearing)
             return _for_client(result, version)
-        result = await box.call(name, arguments, caller)
+        result = await box.call(name, caller=caller, **hearing)
         if result.status != "pending" or not (approval := result.approval or ""):
             return _for_client(result, version)
         # The parsed arguments are let go: the wait may be long, and the memory limit no longer counts them.
         question, result.value = _question(result), None
         if result.reason != Reason.CONFIRMATION:
-            result = await box.resume(approval, caller, wait=self._wait, arguments=arguments)
+            result = await box.resume(approval, caller, wait=self._wait, **hearing)
         elif not ask:
             state = f"{approval} {name}"
             return {"resultType": "input_required", "inputRequests": {"confirm": question}, "requestState": state}
         elif (action := await ask(approval, question)) in ("accept", "decline"):
-            result = await box.confirm(approval, caller, approve=action == "accept", arguments=arguments)
+            result = await box.confirm(approval, caller, approve=action == "accept", **hearing)
         return _for_client(result, version)
 
 
 def _question(pending: Result) -> Json:
     about = pending.value
     lines = f'Run "{about["tool"]}" with these arguments?', jsontext.dump(about["arguments"]), about["why"]
-    form = {"message": "\n".join(map(printable, lines)), "requestedSchema": {"type": "object", "properties": {}}}
-    return {"method": "elicitation/create", "params": {"mode": "form"} | form}
+    return elicitation_request("\n".join(map(printable, lines)), {"type": "object", "properties": {}})
 
 
 def _for_client(result: Result, version: str) -> Json:

@@ -1,8 +1,8 @@
 """What revision 2025-11-25 keeps in a session, done so that any replica can take any request.
 
 The session's id says whether the client can show its user a form, which MCP calls elicitation. The reply to a form
-comes in a request of its own, perhaps to another replica. So it is written as a condition on the approval, where the
-replica that asked sees it.
+comes in a request of its own, perhaps to another replica. A confirmation is written as a condition on the approval,
+where the replica that asked sees it. The answer to a tool's own question goes through the mailbox.
 """
 
 import asyncio
@@ -14,16 +14,25 @@ from starlette.types import Message, Receive, Send
 
 from toolcrib.approvals.tally import current_status
 from toolcrib.core import clock, jsontext
+from toolcrib.core.caches import keep
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.messages import LOG_LEVELS, Elicitation
 from toolcrib.core.result import Halt
 from toolcrib.gateway import streams
 from toolcrib.gateway.auth.identity import Identity, Refusal
+from toolcrib.gateway.mailbox import Mailbox
+from toolcrib.gateway.mcp import rounds
 from toolcrib.gateway.mcp.calls import has_forms
 from toolcrib.gateway.mcp.headers import EVENTS, accepted
+from toolcrib.gateway.mcp.replies import Reply, elicitation_request
+from toolcrib.toolbox.relay import checked_answer
 from toolcrib.toolbox.toolbox import Toolbox
 
 HEADER = "mcp-session-id"
+MAX_ID = 128
+"""The longest ID of a session or a request that is passed on to other replicas."""
+_LOG_LEVELS = ("log levels",)
 _WITH_FORMS = "forms-"
 _ACTIONS = ("accept", "decline", "cancel")
 _ANSWERED = "Answered"
@@ -55,39 +64,90 @@ async def notifications(source: streams.Streams, who: Identity) -> AsyncGenerato
             yield notice if changed else streams.PING
 
 
-class Question:
-    """Turns the answer to one call into an event stream, if the user has to be asked."""
+class LogLevels:
+    """The level that each session has set. A replica that does not know of one sends every message."""
 
-    def __init__(self, box: Toolbox, source: streams.Streams, who: Identity, receive: Receive, send: Send) -> None:
-        self._approvals, self._streams, self._who = box.approvals, source, who
-        self._receive, self._send = receive, send
-        self.asked = False
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._levels: dict[str, str] = {}
+        mailbox.subscribe(_LOG_LEVELS, self._note)
 
-    async def ask(self, approval: str, question: Json) -> str | None:
+    def of(self, session: str) -> str:
+        return self._levels.get(session, LOG_LEVELS[0])
+
+    async def set(self, session: str, level: str) -> None:
+        if len(session) <= MAX_ID:
+            await self._mailbox.send(_LOG_LEVELS, [session, level], to_all=True)
+
+    def _note(self, message: list[str]) -> None:
+        session, level = message
+        if level in LOG_LEVELS:
+            keep(self._levels, session, level, 50_000)
+
+
+class Questions:
+    """Asks the user of one call, in the event stream that its answer then becomes."""
+
+    def __init__(
+        self, box: Toolbox, source: streams.Streams, mailbox: Mailbox, who: Identity, receive: Receive, reply: Reply
+    ) -> None:
+        self._approvals, self._streams, self._mailbox, self._who = box.approvals, source, mailbox, who
+        self._receive, self._reply = receive, reply
+
+    async def confirm(self, approval: str, question: Json) -> str | None:
         """Gives the reply's action, or None if the client leaves or the approval is settled some other way."""
-        self.asked, request_id, event = True, f"{approval} {secrets.token_hex(16)}", asyncio.Event()
+        request_id, event = f"{approval} {secrets.token_hex(16)}", asyncio.Event()
         proofs = {_proof(request_id, action): action for action in _ACTIONS}
-        headers = [(name.encode(), value.encode()) for name, value in streams.HEADERS.items()]
-        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self.write(streams.frame("message", {"jsonrpc": "2.0", "id": request_id} | question))
+        with self._approvals.listening(approval, event):
+            async with contextlib.aclosing(self._asking({"id": request_id} | question, event)) as wakeups:
+                async for _ in wakeups:
+                    now = self._approvals.cached(approval)
+                    if not now or (status := current_status(now))["phase"] != "Pending":
+                        break
+                    for proof in proofs.keys() & _proofs(status):
+                        return proofs[proof]
+        return None
+
+    async def elicit(self, question: Elicitation) -> Json:
+        """Gives the answer to a tool's own question, which is `cancel` if the client leaves."""
+        ticket, event, answers = rounds.new_ticket(), asyncio.Event(), list[Json]()
+
+        def deliver(answer: Json) -> None:
+            answers.append(answer)
+            event.set()
+
+        request = {"id": ticket} | elicitation_request(question.message, question.schema)
+        try:
+            with self._mailbox.listening(rounds.address_of(ticket, self._who.caller), deliver):
+                async with contextlib.aclosing(self._asking(request, event)) as wakeups:
+                    async for _ in wakeups:
+                        if answers:
+                            return answers[0]
+        finally:
+            if not answers:
+                self._reply.put({"method": "notifications/cancelled", "params": {"requestId": ticket}})
+        return {"action": "cancel"}
+
+    async def _asking(self, request: Json, event: asyncio.Event) -> AsyncGenerator[None]:
+        """Sends the request, and yields at each wakeup for as long as the client stays."""
+        self._reply.put(request)
         disconnected = asyncio.ensure_future(self._receive())
         disconnected.add_done_callback(lambda _: event.set())
         try:
-            with self._approvals.listening(approval, event):
-                async with contextlib.aclosing(self._streams.wakeups(self._who, event)) as wakeups:
-                    async for _ in wakeups:
-                        now = self._approvals.cached(approval)
-                        if disconnected.done() or not now or (status := current_status(now))["phase"] != "Pending":
-                            break
-                        for proof in proofs.keys() & _proofs(status):
-                            return proofs[proof]
-                        await self.write(streams.PING)
+            async with contextlib.aclosing(self._streams.wakeups(self._who, event)) as wakeups:
+                async for _ in wakeups:
+                    if disconnected.done():
+                        return
+                    yield
+                    self._reply.notify(None)
         finally:
             disconnected.cancel()
-        return None
 
-    async def write(self, text: str, *, more: bool = True) -> None:
-        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+async def deliver_answer(mailbox: Mailbox, who: Identity, reply: Json) -> None:
+    """Passes the reply to a tool's question on to the replica that asked it."""
+    if not await mailbox.send(rounds.address_of(reply["id"], who.caller), checked_answer(reply.get("result"))):
+        raise Refusal(400, "This reply is to no question that you were asked.")
 
 
 async def deliver_reply(box: Toolbox, who: Identity, reply: Json) -> None:

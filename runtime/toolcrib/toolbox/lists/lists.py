@@ -12,7 +12,7 @@ from toolcrib.schemas.masked import allowing_masks
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.lists.audiences import Audiences
 from toolcrib.toolbox.lists.frozen import frozen
-from toolcrib.toolbox.lists.providers import MAX_TOOLS, STRICT_FORMATS, Format, check_format, entry
+from toolcrib.toolbox.lists.providers import MAX_TOOLS, STRICT_FORMATS, Format, check_format, entry, mcp_hints
 from toolcrib.toolbox.lists.search import SearchIndex
 
 _ENTRIES_KEPT = 2_000_000
@@ -126,8 +126,9 @@ def _entries(
     key = f"{format}, strict" if strict else format
     for prepared in offered:
         if key not in prepared.exports:
-            revision = prepared.revision
-            prepared.exports[key] = dict(frozen(entry(revision.restrictions.name, revision.definition, format, strict)))
+            restrictions = prepared.revision.restrictions
+            exported = entry(restrictions.name, prepared.revision.definition, format, strict)
+            prepared.exports[key] = dict(frozen(exported | mcp_hints(restrictions) if format == "mcp" else exported))
     if format == "mcp" and redacted:
         return [_as_redacted(each) if each in redacted else each.exports[key] for each in offered]
     return [prepared.exports[key] for prepared in offered]

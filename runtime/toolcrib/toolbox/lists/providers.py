@@ -6,7 +6,7 @@ from toolcrib.core import jsontext, names
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.http import Placement
-from toolcrib.resources.tool import Definition
+from toolcrib.resources.tool import Definition, Restrictions
 from toolcrib.schemas.plain import PORTABLE_KEY, flat, tidy, with_safe_keys
 from toolcrib.schemas.strict import strict as strict_form
 from toolcrib.schemas.walk import locate, types
@@ -45,6 +45,11 @@ def entry(name: str, definition: Definition, format: Format, strict: bool = Fals
         case "mcp":
             schemas = {"inputSchema": _with_dialect(schema, definition.parameters)} | _output(definition.returns)
             return about | {key: _without_booleans(each) for key, each in schemas.items()}
+
+
+def mcp_hints(restrictions: Restrictions) -> Json:
+    """The title and the annotations of a tool's MCP entry. No other format has a place for them."""
+    return {key: value for key, value in (("title", restrictions.title), ("annotations", restrictions.hints)) if value}
 
 
 def _explain_name(properties: Json, placement: Placement) -> None:

@@ -28,7 +28,7 @@ def _words(text: str) -> list[str]:
 
 def _columns(prepared: PreparedRevision) -> list[str]:
     revision = prepared.revision
-    about = f"{revision.restrictions.group or ''} {revision.definition.description}"
+    about = f"{revision.restrictions.group or ''} {revision.restrictions.title or ''} {revision.definition.description}"
     return [" ".join(_words(text)) for text in (revision.restrictions.name, about, " ".join(revision.argument_names))]
 
 

@@ -7,6 +7,7 @@ import logging
 import os
 import socket
 import threading
+import time
 import types
 from collections.abc import Generator
 from typing import Any, NoReturn, Self
@@ -14,6 +15,8 @@ from typing import Any, NoReturn, Self
 from .encoding import encode
 
 MAX_LOG_LINES = 100
+MAX_REPORTS = 500
+_REPORTS_AT_ONCE = 100
 
 
 def frame(kind: bytes, value: Any) -> bytes:
@@ -50,6 +53,11 @@ class Channel:
                 raise FetchError("this ctx belongs to a call that has ended")
             self.send(frame(b"F", request))
             return self.receive()
+
+    def report(self, call: int, progress: list[Any]) -> None:
+        with self._asking:
+            if call == self.call:
+                self.send(frame(b"P", progress))
 
     def end_call(self) -> None:
         """Refuses the call's further fetches, and waits for one that a thread has under way."""
@@ -112,7 +120,7 @@ class Response:
 
 
 class Context:
-    """The `ctx` of one call: its caller, its Secrets, a logger and `fetch`."""
+    """The `ctx` of one call: its caller, its Secrets, a logger, `progress` and `fetch`."""
 
     logger = logging.getLogger("tool")
 
@@ -120,6 +128,15 @@ class Context:
         self._channel, self._call = channel, channel.call
         self.caller = types.SimpleNamespace(**caller)
         self.secrets = secrets
+        self._reports, self._reported_at = 0, 0.0
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Tells the caller how far the call has got. Reports are thinned, so that a loop may make one on each turn."""
+        now = time.monotonic()
+        if self._reports < MAX_REPORTS and (self._reports < _REPORTS_AT_ONCE or now - self._reported_at >= 0.5):
+            self._reports, self._reported_at = self._reports + 1, now
+            text = str(message)[:2000].encode(errors="replace").decode()
+            self._channel.report(self._call, [float(done), None if total is None else float(total), text])
 
     def fetch(
         self,
