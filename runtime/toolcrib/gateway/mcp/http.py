@@ -10,7 +10,13 @@ from collections.abc import AsyncIterator
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request, validate_mcp_param_headers
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, DEFAULT_NEGOTIATED_VERSION, LOG_LEVEL_META_KEY, SERVER_INFO_META_KEY
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    DEFAULT_NEGOTIATED_VERSION,
+    LOG_LEVEL_META_KEY,
+    SERVER_INFO_META_KEY,
+    CallToolRequestParams,
+)
 from mcp_types.methods import serialize_server_result, validate_client_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
@@ -177,6 +183,8 @@ def _is_valid(method: str, envelope: bytes, version: str, method_header: str, na
             return False
     try:
         validate_client_request(method, version, params)
+        if method == "tools/call":  # The SDK goes on to read them as this, which has the fields of every revision.
+            CallToolRequestParams.model_validate(params, by_name=False)
     except ValidationError:
         return False
     # The SDK checks one thing more strictly than the revision's schema does, which takes `true` for a number.
