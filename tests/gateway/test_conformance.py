@@ -80,9 +80,9 @@ SCRIPTS = {
 
 
 @pytest.fixture
-async def served(alone, issuer, upstreams, mcp_servers, version):
-    """The tools that talk are on a real upstream. It speaks the other revision, so the gateway has to translate."""
-    upstream = await mcp_servers(revision=LEGACY if version == MODERN else MODERN)
+async def served(alone, issuer, upstreams, mcp_servers):
+    """The tools that talk are on a real upstream. It is stateless, since only then does a question have a name."""
+    upstream = await mcp_servers(revision=MODERN)
     upstream.answer = lambda context, params: talkative.play(context, params, SCRIPTS[params.name])
     talking = [SERVER.new({"name": "up"}, spec={"mcp": {"url": upstream.url}})]
     many = {"parameters": {"type": "object"}, "limits": {"concurrency": 100}}  # The suite leaves questions unanswered.

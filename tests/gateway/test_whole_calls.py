@@ -153,6 +153,15 @@ async def test_a_ticket_works_once_and_only_for_its_caller(alone, issuer, talkat
     assert "error" in (await gateway.ask(token, *answering))[1] and server.seen == ["began", "acted"]
 
 
+async def test_a_gateway_that_stops_cancels_its_open_questions(alone, issuer, talkative):
+    server = await talkative()
+    gateway = await alone(*server.resources)
+    assert (await gateway.ask(issuer.token(), *modern(ASKS)))[1]["result"]["resultType"] == "input_required"
+    gateway.app.streams.close()
+    await until(lambda: "acted" in server.seen and not gateway.box.memory.used)
+    assert server.sent("tools/call")[-1]["params"]["inputResponses"] == {"who": {"action": "cancel"}}
+
+
 async def test_an_answer_to_a_replica_that_has_gone_silent_is_told_so(pair, issuer, talkative, monkeypatch):
     server, token = await talkative(), issuer.token()
     _, one, other = await pair(server)

@@ -53,6 +53,15 @@ class Streams:
         for event in self._open:
             event.set()
 
+    async def wait(self, event: asyncio.Event, seconds: float | None = None) -> None:
+        """Waits for `event`, for that long at most. It sets the event if the gateway stops."""
+        self._open.add(event)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(event.wait(), 0 if self.closing else seconds)
+        finally:
+            self._open.discard(event)
+
     async def wakeups(self, who: Identity, event: asyncio.Event) -> AsyncGenerator[None]:
         """Yields at once, then whenever `event` is set, and whenever a ping is due."""
         self._open.add(event)

@@ -21,6 +21,7 @@ from toolcrib.gateway.mailbox import Mailbox
 from toolcrib.gateway.mcp import rounds, search
 from toolcrib.gateway.mcp.cancellation import Cancellable
 from toolcrib.gateway.mcp.replies import Reply, elicitation_request
+from toolcrib.gateway.streams import Streams
 from toolcrib.resources.base import GROUP
 from toolcrib.toolbox.batches import mcp_result
 from toolcrib.toolbox.toolbox import Toolbox
@@ -48,8 +49,9 @@ def has_forms(capabilities: Any) -> bool:
 class McpCalls:
     """Answers `tools/call`. A call that needs an approver waits up to `wait` seconds for one."""
 
-    def __init__(self, box: Toolbox, wait: float, mailbox: Mailbox, tool_search: bool) -> None:
-        self._box, self._wait, self._mailbox, self._tool_search = box, wait, mailbox, tool_search
+    def __init__(self, box: Toolbox, streams: Streams, wait: float, mailbox: Mailbox, tool_search: bool) -> None:
+        self._box, self._streams, self._wait = box, streams, wait
+        self._mailbox, self._tool_search = mailbox, tool_search
 
     async def answer_in_rounds(
         self, who: Identity, params: Json, version: str, reply: Reply, call: Cancellable
@@ -57,8 +59,9 @@ class McpCalls:
         """For a client that answers questions by sending the call again. This may go on after `reply` is finished."""
         if rounds.is_ticket(state := params.get("requestState")):
             return await reply.finish(await rounds.resume(self._mailbox, who.caller, params, reply))
-        given = {} if state else params.get("inputResponses") or {}
-        with contextlib.closing(rounds.Rounds(self._mailbox, who.caller, reply, given, call)) as each:
+        with contextlib.closing(rounds.Rounds(self._mailbox, self._streams, who.caller, reply, call)) as each:
+            if not state:  # With a state, they are the user's confirmation, and not for the tool.
+                each.answers = dict(params.get("inputResponses") or {})
             return await each.finish({"result": await self.answer(who, params, version, each.listener, None)})
 
     async def answer(

@@ -19,6 +19,7 @@ from toolcrib.core.messages import Elicitation, Listener, Log, Progress
 from toolcrib.gateway.mailbox import Address, Mailbox
 from toolcrib.gateway.mcp.cancellation import Cancellable
 from toolcrib.gateway.mcp.replies import Reply, elicitation_request
+from toolcrib.gateway.streams import Streams
 from toolcrib.toolbox.relay import checked_answer
 
 TICKET = "question:"
@@ -48,12 +49,12 @@ def _round_of(ticket: str, caller: Caller) -> Address:
 class Rounds:
     """One call, and whichever of its requests is open. Close it when the call has ended."""
 
-    def __init__(self, mailbox: Mailbox, caller: Caller, reply: Reply, given: Json, call: Cancellable) -> None:
-        """`given` holds any answers that came with the first request."""
-        self._mailbox, self._caller, self._reply, self._given, self._call = mailbox, caller, reply, given, call
-        self._next: asyncio.Future[Json] | None = None
-        """Set while no request is open. It gives the next one's answers."""
-        self._ticket: contextlib.ExitStack | None = None
+    def __init__(self, mailbox: Mailbox, streams: Streams, caller: Caller, reply: Reply, call: Cancellable) -> None:
+        self._mailbox, self._streams, self._caller, self._reply, self._call = mailbox, streams, caller, reply, call
+        self.answers: Json = {}
+        """Those that came with the open request."""
+        self._between: tuple[asyncio.Event, contextlib.ExitStack] | None = None
+        """While no request is open: what the next one sets, and what keeps its ticket good."""
 
     @property
     def listener(self) -> Listener:
@@ -67,35 +68,35 @@ class Rounds:
         self._reply.log(log)
 
     async def _elicit(self, question: Elicitation) -> Json:
-        if self._next:  # The client is answering a question that the tool has withdrawn.
-            await asyncio.shield(self._next)
-        answers, self._given = self._given, {}
-        while question.key not in answers:
+        """The question is cancelled if the gateway stops."""
+        if self._between:  # The client is answering a question that the tool has withdrawn.
+            await self._streams.wait(self._between[0])
+            self.answers = {}
+        while question.key not in self.answers and not self._between:
             ticket = new_ticket()
-            self._next = arrival = asyncio.get_running_loop().create_future()
-            self._ticket = contextlib.ExitStack()
-            self._ticket.enter_context(self._mailbox.listening(_round_of(ticket, self._caller), self._arrive))
+            self._between = arrival, valid = asyncio.Event(), contextlib.ExitStack()
+            valid.enter_context(self._mailbox.listening(_round_of(ticket, self._caller), self._arrive))
             asked = {question.key: elicitation_request(question.message, question.schema)}
             result = {"resultType": "input_required", "inputRequests": asked, "requestState": ticket}
             await asyncio.shield(self._reply.finish({"result": result}))
-            answers = await asyncio.shield(arrival)
-        return checked_answer(answers[question.key])
+            await self._streams.wait(arrival)
+        return checked_answer(self.answers.pop(question.key, None))
 
     def _arrive(self, request: Json) -> None:
-        assert self._next and self._ticket
-        self._ticket.close()
-        self._reply = _RemoteReply(self._mailbox, request, self._call)
-        self._next.set_result(request["answers"])
-        self._next = None
+        assert self._between
+        (arrival, valid), self._between = self._between, None
+        valid.close()
+        self._reply, self.answers = _RemoteReply(self._mailbox, request, self._call), request["answers"]
+        arrival.set()
 
     async def finish(self, outcome: Json) -> None:
-        if self._next:
-            await asyncio.wait([self._next], timeout=_COLLECT_SECONDS)
+        if self._between:
+            await self._streams.wait(self._between[0], _COLLECT_SECONDS)
         await self._reply.finish(outcome)
 
     def close(self) -> None:
-        if self._ticket:
-            self._ticket.close()
+        if self._between:
+            self._between[1].close()
         if isinstance(self._reply, _RemoteReply):
             self._reply.close()
 

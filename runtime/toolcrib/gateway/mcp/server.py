@@ -47,7 +47,7 @@ class McpServer(Server[Any]):
         super().__init__("toolcrib", version=VERSION, get_tool_input_schema=self.schema_with_headers)
         self.middleware.clear()  # The call path makes the span.
         self._box, self._streams, self._identify = box, streams, identify
-        self.calls, self.log_levels = McpCalls(box, wait, mailbox, tool_search), sessions.LogLevels(mailbox)
+        self.calls, self.log_levels = McpCalls(box, streams, wait, mailbox, tool_search), sessions.LogLevels(mailbox)
         self._tool_search = tool_search
         self._calls: set[asyncio.Task[None]] = set()
         self.running = 0
