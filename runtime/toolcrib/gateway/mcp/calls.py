@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 from pydantic import ValidationError
 
 from toolcrib.core import jsontext, tracing
@@ -59,13 +59,16 @@ class McpCalls:
         """For a client that answers questions by sending the call again. This may go on after `reply` is finished."""
         if rounds.is_ticket(state := params.get("requestState")):
             return await reply.finish(await rounds.resume(self._mailbox, who.caller, params, reply))
-        with contextlib.closing(rounds.Rounds(self._mailbox, self._streams, who.caller, reply, call)) as each:
-            if not state:  # With a state, they are the user's confirmation, and not for the tool.
-                each.answers = dict(params.get("inputResponses") or {})
+        each = rounds.Rounds(self._mailbox, self._streams, who.caller, reply, call)
+        try:
+            if not state and "inputResponses" in params:  # With a state, they would be a confirmation.
+                each.answers = dict(params["inputResponses"] or {})
             return await each.finish({"result": await self.answer(who, params, version, each.listener, None)})
+        finally:
+            each.close()
 
     async def answer(
-        self, who: Identity, params: Mapping[str, Any], version: str, listener: Listener | None, ask: Ask | None
+        self, who: Identity, params: Mapping[str, Any], version: str, listener: Listener, ask: Ask | None
     ) -> Json:
         """A listener with `on_elicit` can ask its user to confirm: through `ask`, or by sending the call again."""
         box, caller, name, arguments = self._box, who.caller, params["name"], params.get("arguments")
@@ -77,30 +80,34 @@ class McpCalls:
                     name, arguments = search.inner_call(arguments)
             except Halt as halt:
                 return _for_client(halt.result, version)
-        hearing = asdict(listener) if listener else {}
-        if not (listener and listener.on_elicit and who.person):
-            return _for_client(await box.call(name, arguments, caller, wait=self._wait, **hearing), version)
-        hearing["arguments"] = arguments
+        on_progress, on_log, on_elicit = astuple(listener)
+        confirms = on_elicit and who.person
         # The state needs no signature: the Toolbox checks whose approval it names, and for which arguments.
-        approval, _, asked_of = str(params.get("requestState")).partition(" ")
-        if not ask and asked_of == name and (reply := (params.get("inputResponses") or {}).get("confirm")):
-            if (action := reply.get("action")) in ("accept", "decline"):
-                result = await box.confirm(approval, caller, approve=action == "accept", **hearing)
-            else:
-                result = await box.resume(approval, caller, **hearing)
+        if confirms and not ask and "requestState" in params:
+            approval, _, asked_of = str(params["requestState"]).partition(" ")
+            if asked_of == name and (reply := (params.get("inputResponses") or {}).get("confirm")):
+                again = asdict(listener) | {"arguments": arguments}
+                if (action := reply.get("action")) in ("accept", "decline"):
+                    result = await box.confirm(approval, caller, approve=action == "accept", **again)
+                else:
+                    result = await box.resume(approval, caller, **again)
+                return _for_client(result, version)
+        wait = 0 if confirms else self._wait
+        result = await box.call(
+            name, arguments, caller, wait=wait, on_progress=on_progress, on_log=on_log, on_elicit=on_elicit
+        )
+        if not confirms or result.status != "pending" or not (approval := result.approval or ""):
             return _for_client(result, version)
-        result = await box.call(name, caller=caller, **hearing)
-        if result.status != "pending" or not (approval := result.approval or ""):
-            return _for_client(result, version)
+        again = asdict(listener) | {"arguments": arguments}
         # The parsed arguments are let go: the wait may be long, and the memory limit no longer counts them.
         question, result.value = _question(result), None
         if result.reason != Reason.CONFIRMATION:
-            result = await box.resume(approval, caller, wait=self._wait, **hearing)
+            result = await box.resume(approval, caller, wait=self._wait, **again)
         elif not ask:
             state = f"{approval} {name}"
             return {"resultType": "input_required", "inputRequests": {"confirm": question}, "requestState": state}
         elif (action := await ask(approval, question)) in ("accept", "decline"):
-            result = await box.confirm(approval, caller, approve=action == "accept", **hearing)
+            result = await box.confirm(approval, caller, approve=action == "accept", **again)
         return _for_client(result, version)
 
 
@@ -113,9 +120,12 @@ def _question(pending: Result) -> Json:
 def _for_client(result: Result, version: str) -> Json:
     """The result as this revision of MCP has it, with Toolcrib's own fields in `_meta`."""
     about: Json = {"status": result.status, "reason": result.reason}
-    for key, value in ("revision", result.revision), ("approval", result.approval), ("retryAfter", result.retry_after):
-        if value is not None:
-            about[key] = value
+    if result.revision is not None:
+        about["revision"] = result.revision
+    if result.approval is not None:
+        about["approval"] = result.approval
+    if result.retry_after is not None:
+        about["retryAfter"] = result.retry_after
     if result.cut:
         about["cut"] = True
     shape = mcp_result(result)

@@ -23,14 +23,16 @@ RequestKey = tuple[str, str | int]
 
 
 class Cancellable:
-    """A block of the current task that `cancel` ends early. The task then carries on after the block."""
+    """A block of a task that `cancel` ends early. The task then carries on after the block."""
 
     cancelled = False
     watcher: asyncio.Task[None] | None = None
-    _task: asyncio.Task[Any] | None = None
+
+    def __init__(self, task: asyncio.Task[Any] | None) -> None:
+        self._task = task
 
     def __enter__(self) -> None:
-        self._task = asyncio.current_task()
+        return None
 
     def cancel(self) -> None:
         if self._task and not self.cancelled:

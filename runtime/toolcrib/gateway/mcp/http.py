@@ -4,6 +4,7 @@ The SDK answers everything else, errors too. tests/gateway/test_direct.py holds 
 "Legacy" means the revisions of MCP that begin with `initialize`, which are 2025-11-25 and earlier.
 """
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator
@@ -46,6 +47,7 @@ class McpHttp:
 
     def __init__(self, box: Toolbox, event_streams: streams.Streams, wait: float, tool_search: bool = False) -> None:
         self._box, self._streams = box, event_streams
+        self._loop = asyncio.get_running_loop()  # Looking it up for each call would cost a system call.
         self._mailbox = Mailbox(box.redis, box.namespace)
         self._cancellations = Cancellations(self._mailbox)
         self._server = McpServer(box, event_streams, wait, _sender, self._mailbox, tool_search)
@@ -119,13 +121,16 @@ class McpHttp:
         self, request: AuthenticatedRequest, params: Json, version: str, receive: Receive, reply: HttpReply
     ) -> None:
         """Under 2026-07-28."""
-        who, meta, calls, call = request.who, params["_meta"], self._server.calls, Cancellable()
+        who, meta, calls = request.who, params["_meta"], self._server.calls
+        call = Cancellable(asyncio.current_task(self._loop))
         if EVENTS in accepted(request.headers["accept"]):
             reply.progress_token, reply.log_level = meta.get("progressToken"), meta.get(LOG_LEVEL_META_KEY)
         self._cancellations.watch(call, receive, reply)
         try:
             with call, traced(meta, request.headers):
-                if has_forms(meta[CLIENT_CAPABILITIES_META_KEY]) or rounds.is_ticket(params.get("requestState")):
+                # A request with a ticket must never start its call afresh, whatever capabilities it names.
+                has_ticket = "requestState" in params and rounds.is_ticket(params["requestState"])
+                if has_ticket or has_forms(meta[CLIENT_CAPABILITIES_META_KEY]):
                     await calls.answer_in_rounds(who, params, version, reply, call)
                 else:
                     await reply.finish({"result": await calls.answer(who, params, version, reply.listener(), None)})
@@ -139,7 +144,8 @@ class McpHttp:
     ) -> None:
         """Under 2025-11-25."""
         who, params, session = request.who, message["params"], request.headers.get(sessions.HEADER, "")
-        meta, call, key, outcome = params.get("_meta") or {}, Cancellable(), (session, message["id"]), None
+        meta, key, outcome = params.get("_meta") or {}, (session, message["id"]), None
+        call = Cancellable(asyncio.current_task(self._loop))
         if EVENTS in accepted(request.headers["accept"]):
             reply.progress_token, reply.log_level = meta.get("progressToken"), self._server.log_levels.of(session)
         if sessions.can_be_asked(request.headers):

@@ -29,10 +29,9 @@ class Reply:
         """Each is None if the client does not want that kind of message."""
         self.progress_token, self.log_level = progress_token, log_level
 
-    def listener(self, on_elicit: OnElicit = None) -> Listener | None:
+    def listener(self, on_elicit: OnElicit = None) -> Listener:
         on_progress = None if self.progress_token is None else self.progress
-        on_log = self.log if self.log_level else None
-        return Listener(on_progress, on_log, on_elicit) if on_progress or on_log or on_elicit else None
+        return Listener(on_progress, self.log if self.log_level else None, on_elicit)
 
     def progress(self, progress: Progress) -> None:
         if self.progress_token is not None:

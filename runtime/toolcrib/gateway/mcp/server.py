@@ -106,10 +106,9 @@ class McpServer(Server[Any]):
 
     async def _call_in_rounds(self, who: Identity, params: Json, version: str, reply: SdkReply) -> Json:
         """The SDK answers only when its handler returns, so a call that may outlive its request needs its own task."""
-        call = Cancellable()
 
         async def run() -> None:
-            with call:
+            with (call := Cancellable(asyncio.current_task())):
                 await self.calls.answer_in_rounds(who, params, version, reply, call)
 
         self._calls.add(task := asyncio.create_task(run()))
