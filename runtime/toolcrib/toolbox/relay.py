@@ -17,7 +17,7 @@ from toolcrib.core.messages import LOG_LEVELS, Abandoned, Elicitation, Listener,
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 from toolcrib.executors.base import Job
-from toolcrib.policy.decision import Decision, Request
+from toolcrib.policy.decision import Decision
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.toolbox.limits.memory import owner
@@ -35,7 +35,7 @@ _MAY_HAVE_ACTED = " The tool had started, and may have had an effect."
 class Relays:
     """What the relays of one Toolbox share."""
 
-    def __init__(self, judge: Callable[[Request], Awaitable[Decision]], deadlines: Deadlines) -> None:
+    def __init__(self, judge: Callable[[Call], Awaitable[Decision]], deadlines: Deadlines) -> None:
         self.judge, self.deadlines = judge, deadlines
         self._waiting: Counter[tuple[str, Hashable]] = Counter()
         """How many calls wait for an answer, by tool and caller. The caller None stands for all of them."""
@@ -111,7 +111,7 @@ class CallRelay:
         async with self._asking:
             answer = await self._wait_for(self._shown(question))
         # The answer may be what the tool is waiting for before it acts, so a tool that is stopped must not get it.
-        if self._call.is_outdated() and (refusal := (await self._shared.judge(self._call.decision.request)).refusal):
+        if self._call.is_outdated() and (refusal := (await self._shared.judge(self._call)).refusal):
             cause = f"The call was ended while it waited for the user's answer: {refusal.cause}"
             raise Abandoned("error", refusal.reason, cause, advice=f"{_MAY_HAVE_ACTED} Do not retry.")
         return answer
