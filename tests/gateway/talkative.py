@@ -18,6 +18,7 @@ SAM = {"action": "accept", "content": {"name": "Sam"}}
 async def play(context, params, script, seen=None):
     """Follows the script, and gives the answers that it got. `seen` notes each start, end and cancellation."""
     session, seen = context.session, [] if seen is None else seen
+    script = json.loads(bytes.fromhex(script["script"])) if "script" in script else script
     answers = json.loads(params.request_state or "{}")
     answers |= {key: each.model_dump(exclude_none=True) for key, each in (params.input_responses or {}).items()}
     if not params.request_state:

@@ -5,17 +5,19 @@ import contextlib
 import itertools
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, ElicitResult
 
+from tests import node
 from tests.gateway.rig import LEGACY, MODERN, about, balancer, next_event
 from tests.gateway.talkative import ASKS, NAME_FORM, SAM
 from tests.gateway.talkative import talkative as talkative
 from tests.gateway.test_direct import request
-from tests.harness import names, policy, tool, until
+from tests.harness import names, policy, run, tool, until
 from tests.upstreams.servers import mcp_servers as mcp_servers
 from toolcrib.gateway.mcp import replies, rounds
 from toolcrib.resources import yamltext
@@ -199,6 +201,17 @@ async def test_a_client_that_does_not_read_loses_notices_and_still_gets_the_answ
     reading.set()
     await reply.finish({"result": {}})
     assert len(b"".join(sent)) < 2 * replies.MAX_UNSENT and b'"result"' in sent[-1]
+
+
+@pytest.mark.parametrize("flavour", ["client", "sdk"])
+async def test_the_typescript_client_hears_all_of_it(alone, issuer, talkative, flavour):
+    server = await talkative()
+    server.texts = {"doc:1": "one"}
+    gateway, script = await alone(*server.resources), ASKS | {"logs": [["info", "hi"]], "links": ["doc:1"]}
+    folder = await node.installed("@modelcontextprotocol/client@2.6.0", "@modelcontextprotocol/sdk@1.32.3", major=22)
+    command = await node.program(22), Path(__file__).with_name("listener.mjs"), f"{gateway.url}/mcp", issuer.token()
+    done = await run(*command, flavour, json.dumps(script | {"progress": [[1]]}), cwd=folder)
+    assert done.stdout.split() == ["hi", "Who?", "1", "true", "one"] and server.seen == ["began", "acted"]
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -20,12 +20,16 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, unavailable
 from toolcrib.executors.base import Executor, Job, Outdated
 from toolcrib.executors.mcp import McpTools
+from toolcrib.policy.access import Verdict, redactions_for
 from toolcrib.policy.decision import Decision, Request
+from toolcrib.policy.policy import BoundRule
+from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.deadlines import Deadlines
 from toolcrib.toolbox.execute import execute, redacted
 from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
 from toolcrib.toolbox.limits.memory import owner
+from toolcrib.toolbox.redact import apply_redactions
 
 READ = "resources/read"
 """What the audit trail has as the tool of a read."""
@@ -50,10 +54,12 @@ class Links(msgspec.Struct):
     server: str | None
     until: float
     arguments: str | None
-    """None if they are sensitive or long. `conditions` then stands in for them."""
+    """None if they are long, or might have to be masked. `conditions` then stands in for them."""
     conditions: str
     """A digest of the rules that the call was tested against."""
     sensitive: list[str] = []
+    redactions: list[str] = []
+    """A digest of each Redact rule that applied to the result."""
 
 
 class LinkStore:
@@ -69,15 +75,17 @@ class LinkStore:
         if not (uris and decision.prepared and decision.prepared.revision.server):
             return
         caller, shown = decision.request.caller, decision.shown or b"{}"
+        redactions = [_digest(rule) for rule in decision.verdict.redactions if rule.enforced]
         links = Links(
             _whose(caller),
             [jsontext.digest(uri, 32) for uri in uris],
             decision.request.name,
             decision.prepared.revision.server,
             time.time() + SECONDS,
-            None if decision.sensitive or len(shown) > _MAX_ARGUMENTS else shown.decode(),
+            None if decision.sensitive or redactions or len(shown) > _MAX_ARGUMENTS else shown.decode(),
             _conditions(decision),
             sorted(decision.sensitive),
+            redactions,
         )
         key, record = _share(caller), msgspec.json.encode(links)
         self._own.setdefault(key, deque(maxlen=MAX_RESULTS)).appendleft(record)
@@ -127,7 +135,7 @@ class LinkReader:
         try:
             while True:
                 with contextlib.suppress(Outdated):
-                    return await self._run(call, decision, uri)
+                    return await self._run(call, decision, uri, _redactions(links, decision))
                 decision = await self._judged(links, caller)
         finally:
             self._slots.release(links.tool)
@@ -144,14 +152,16 @@ class LinkReader:
             raise _lapsed("The rules for the tool that gave this link have changed.")
         return decision
 
-    async def _run(self, call: Call, decision: Decision, uri: str) -> Result:
+    async def _run(self, call: Call, decision: Decision, uri: str, rules: list[BoundRule]) -> Result:
         assert decision.prepared
         prepared = copy.copy(decision.prepared)
         prepared.returns = None  # That schema is for the tool's results.
         call.job = job = Job(prepared.name, prepared.revision, decision.request.caller, {}, prepared.max_output)
         job.is_outdated = lambda: decision.is_outdated(call.catalogue.snapshot)
+        job.redactor = Redactor.enforcing(rules)
+        call.decision = replace(call.decision, refusal=None, verdict=Verdict(redactions=rules))
         result = await execute(job, prepared, _Reading(call.catalogue.executors["mcp"], uri), self._deadlines)
-        return redacted(result, job)
+        return await apply_redactions(result, call) if rules else redacted(result, job)
 
 
 def has_links(result: Result) -> bool:
@@ -167,6 +177,20 @@ class _Reading(Executor):
 
     async def run(self, job: Job) -> Any:
         return await self._tools.read(job, self._uri)
+
+
+def _redactions(links: Links, decision: Decision) -> list[BoundRule]:
+    """The Redact rules that applied to the link's result, and those that would apply to its call now."""
+    assert decision.tool
+    covering = redactions_for(decision.snapshot.policies.access(decision.tool).policies, decision.request.caller)
+    then = [rule for rule in covering if _digest(rule) in links.redactions]
+    if set(map(_digest, then)) != set(links.redactions):
+        raise _lapsed("A rule that redacted this link's result has changed.")
+    return list(dict.fromkeys([*then, *(rule for rule in decision.verdict.redactions if rule.enforced)]))
+
+
+def _digest(rule: BoundRule) -> str:
+    return jsontext.digest(rule.spec.redact and rule.spec.redact.wire())
 
 
 def _conditions(decision: Decision) -> str:

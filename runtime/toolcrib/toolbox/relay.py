@@ -12,7 +12,7 @@ from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.core.masking import mask_result, scrub
+from toolcrib.core.masking import mask_result
 from toolcrib.core.messages import LOG_LEVELS, Abandoned, Elicitation, Listener, Log, Progress
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
@@ -74,9 +74,11 @@ class CallRelay:
 
     def log(self, entry: Log) -> None:
         if self.listener.on_log and entry.level in LOG_LEVELS and self._admits_notice():
-            data = self._masked(entry.data)
-            if len(text := jsontext.as_text(data)) > MAX_LOG:
-                data = jsontext.clip(text, MAX_LOG)
+            text = jsontext.as_text(entry.data)
+            if len(text) > MAX_LOG:  # It is masked before it is cut, since half of a Secret would not be recognised.
+                data = jsontext.clip(self._masked(text), MAX_LOG)
+            else:
+                data = self._masked(entry.data)
             logger = jsontext.clip(self._masked(entry.logger), 200) if type(entry.logger) is str else None
             _tell(self.listener.on_log, Log(entry.level, data, logger))
 
@@ -89,14 +91,9 @@ class CallRelay:
 
     def _masked(self, value: Any) -> Any:
         """Text or JSON, masked as an error is, since clients keep such messages in their logs."""
-        hidden = self._job.hidden
-
-        def mask(leaf: Any) -> Any:
-            text = jsontext.encodable(jsontext.as_text(leaf))
-            masked = scrub(text, hidden) if hidden else text
-            return leaf if masked == text and type(leaf) is not str else masked
-
-        return _with_leaves(value, mask)
+        job = self._job
+        value = _with_texts(value, job.scrub if job.redactor or job.hidden else str)
+        return job.redactor.json(value) if job.redactor and type(value) is not str else value  # For its fields' names.
 
     async def elicit(self, question: Elicitation) -> Json:
         """One question at a time. The tool's clock stands still meanwhile."""
@@ -120,7 +117,15 @@ class CallRelay:
         """A question is masked as a result is. It keeps the sensitive arguments, which the user may have to confirm."""
         shown = Result("ok", Reason.OK, jsontext.dump(question), list(question))
         mask_result(shown, self._job.secrets)
-        return Elicitation(*shown.value)
+        question = Elicitation(*shown.value)
+        if not (redactor := self._job.redactor):
+            return question
+        # A rule on the field `ssn` must leave the form its field of that name. It takes away only a value for it.
+        schema, fields = _with_texts(question.schema, redactor.text), question.schema.get("properties")
+        for name, field in fields.items() if type(fields) is dict else ():
+            if type(field) is dict and redactor.json(given := {name: field.get("default")}) != given:
+                schema.get("properties", {}).get(name, {}).pop("default", None)
+        return Elicitation(redactor.text(question.message), schema, redactor.text(question.key))
 
     async def _wait_for(self, question: Elicitation) -> Json:
         deadlines, left, began = self._shared.deadlines, ANSWER_SECONDS - self._waited, monotonic()
@@ -147,13 +152,17 @@ def _is_number(value: object) -> bool:
     return type(value) is int or (isinstance(value, float) and math.isfinite(value))
 
 
-def _with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of JSON data in which each key, string and number is changed."""
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON data in which each key, string and number is changed. A number that changes becomes text."""
     if type(value) is dict:
-        return {change(key): _with_leaves(child, change) for key, child in value.items()}
+        return {change(key): _with_texts(child, change) for key, child in value.items()}
     if type(value) is list:
-        return [_with_leaves(child, change) for child in value]
-    return value if value is None or type(value) is bool else change(value)
+        return [_with_texts(child, change) for child in value]
+    if type(value) is str:
+        return change(jsontext.encodable(value))
+    if value is None or type(value) is bool:
+        return value
+    return value if (changed := change(str(value))) == str(value) else changed
 
 
 def _unusable(what: str) -> Abandoned:
