@@ -38,8 +38,9 @@ MAX_RESULTS = 64
 """For how many of one user's latest results the links are kept."""
 MAX_LINKS = 200
 _MAX_ARGUMENTS = 2048
-_MAX_USERS = 1024
-"""For how many users a process keeps links itself. Redis has the others'."""
+MAX_BYTES = 32 * 2**20
+"""What a process keeps itself. Past it, the user who was given a link longest ago has only what Redis holds."""
+_PER_USER = 1024
 
 Judging = Callable[[Request], Awaitable[Decision]]
 
@@ -68,6 +69,7 @@ class LinkStore:
     def __init__(self, redis: RedisStore | None, namespace: str) -> None:
         self._redis, self._namespace = redis, namespace
         self._own: OrderedDict[str, deque[bytes]] = OrderedDict()
+        self._bytes = 0
 
     async def note(self, decision: Decision, result: Result) -> None:
         """Called before the caller has the result, so that a read which follows at once finds the links."""
@@ -88,13 +90,18 @@ class LinkStore:
             redactions,
         )
         key, record = _share(caller), msgspec.json.encode(links)
-        self._own.setdefault(key, deque(maxlen=MAX_RESULTS)).appendleft(record)
-        self._own.move_to_end(key)
-        if len(self._own) > _MAX_USERS:
-            self._own.popitem(last=False)
+        self._keep(key, record)
         if self._redis:
             with contextlib.suppress(RedisUnavailable):
                 await self._redis.add_links(self._namespace, key, record, MAX_RESULTS, SECONDS)
+
+    def _keep(self, key: str, record: bytes) -> None:
+        records = self._own.pop(key, deque(maxlen=MAX_RESULTS))
+        self._bytes -= _size(records)
+        records.appendleft(record)
+        self._own[key], self._bytes = records, self._bytes + _size(records)
+        while self._bytes > MAX_BYTES:
+            self._bytes -= _size(self._own.popitem(last=False)[1])
 
     async def find(self, uri: str, caller: Caller) -> Links:
         """The answer is the same for a link that is someone else's as for one that does not exist."""
@@ -177,6 +184,10 @@ class _Reading(Executor):
 
     async def run(self, job: Job) -> Any:
         return await self._tools.read(job, self._uri)
+
+
+def _size(records: deque[bytes]) -> int:
+    return _PER_USER + sum(map(len, records)) if records else 0
 
 
 def _redactions(links: Links, decision: Decision) -> list[BoundRule]:

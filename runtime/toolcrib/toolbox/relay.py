@@ -75,10 +75,8 @@ class CallRelay:
     def log(self, entry: Log) -> None:
         if self.listener.on_log and entry.level in LOG_LEVELS and self._admits_notice():
             text = jsontext.as_text(entry.data)
-            if len(text) > MAX_LOG:  # It is masked before it is cut, since half of a Secret would not be recognised.
-                data = jsontext.clip(self._masked(text), MAX_LOG)
-            else:
-                data = self._masked(entry.data)
+            # It is masked before it is cut, since half of a Secret would not be recognised.
+            data = jsontext.clip(self._masked(text), MAX_LOG) if len(text) > MAX_LOG else self._masked(entry.data)
             logger = jsontext.clip(self._masked(entry.logger), 200) if type(entry.logger) is str else None
             _tell(self.listener.on_log, Log(entry.level, data, logger))
 

@@ -8,7 +8,7 @@ from toolcrib.clients.mcp.wire import Answer, McpRequest, Session
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
 
-_OPENING_SECONDS = 1
+_OPENING_SECONDS = 0.25
 _IDLE_SECONDS = 30
 _MAX_OPEN = 16
 

@@ -86,7 +86,7 @@ class McpCalls:
         if confirms and not ask and "requestState" in params:
             approval, _, asked_of = str(params["requestState"]).partition(" ")
             if asked_of == name and (reply := (params.get("inputResponses") or {}).get("confirm")):
-                again = asdict(listener) | {"arguments": arguments}
+                again: Json = asdict(listener) | {"arguments": arguments}
                 if (action := reply.get("action")) in ("accept", "decline"):
                     result = await box.confirm(approval, caller, approve=action == "accept", **again)
                 else:
