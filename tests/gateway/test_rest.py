@@ -77,7 +77,8 @@ async def test_answers_fit_the_openapi_document_and_bad_requests_name_their_faul
         ((method, operation),) = item.items()
         if described := operation["responses"]["200"]["content"].get("application/json"):
             body = bodies.get(operation["operationId"], {}) if method == "post" else None
-            code, answer = await gateway.ask(token, path.format(approval=name), body)
+            query = "&".join(f"{each['name']}=x" for each in operation["parameters"] if each["name"] == "uri")
+            code, answer = await gateway.ask(token, f"{path.format(approval=name)}?{query}", body)
             assert code == 200
             jsonschema.validate(answer, described["schema"] | {"components": document["components"]})
     assert gateway.box.ran == [{"a": 1}, {}]
