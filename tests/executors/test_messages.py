@@ -1,7 +1,9 @@
 """What a running tool says to a caller in the library: progress, log messages, questions and links."""
 
+import ast
 import asyncio
 import json
+import re
 
 import pytest
 from aiohttp import web
@@ -12,7 +14,7 @@ from tests.executors.test_mcp_calls import misbehave
 from tests.executors.test_mcp_calls import through as through
 from tests.gateway.talkative import ASKS, NAME_FORM, SAM
 from tests.gateway.talkative import talkative as talkative
-from tests.harness import ANY_OBJECT, inline, policy, secret, tool, until
+from tests.harness import ANY_OBJECT, inline, policy, samples, secret, tool, until
 from tests.upstreams.servers import SESSIONS, STATELESS
 from tests.upstreams.servers import everything as everything
 from tests.upstreams.servers import mcp_servers as mcp_servers
@@ -36,6 +38,10 @@ async def never(_):
     await asyncio.Event().wait()
 
 
+def described(text):
+    return {"type": "object", "properties": {"name": {"type": "string", "description": text}}}
+
+
 def enforce(box, *resources):
     snapshot = box.catalogue.snapshot
     box.catalogue.swap(snapshot.changed({}, PolicySet(Policy(policy_record(each)) for each in resources)))
@@ -54,7 +60,7 @@ async def test_progress_logs_and_questions_come_masked_and_the_tool_runs_once(of
     script = {
         "pin": 7391,
         "logs": [["debug", f"using {KEY}"], ["error", {KEY: [7391, 5, None]}], ["info", "x" * 8185 + KEY * 9]],
-        "questions": {"a": [f"Use {KEY}?", NAME_FORM | {"title": KEY}], "b": ["Sure?", NAME_FORM]},
+        "questions": {"a": [f"Use {KEY}?", described(KEY)], "b": ["Sure?", NAME_FORM]},
         "progress": [[1, 2, "pin 7391"], [2]],
     }
     result = await box.call("talk", script, on_progress=heard.append, on_log=heard.append, on_elicit=answer)
@@ -63,7 +69,7 @@ async def test_progress_logs_and_questions_come_masked_and_the_tool_runs_once(of
         ("debug", "using ***", None),
         ("error", {"***": ["***", 5, None]}, None),
         ("info", "x" * 8185 + "******…", None),
-        ("Use ***?", NAME_FORM | {"title": "***"}),
+        ("Use ***?", described("***")),
         ("Sure?", NAME_FORM),
         (1, 2, "pin ***"),
         (2, None, ""),
@@ -133,6 +139,7 @@ async def test_the_tools_clock_stands_still_for_the_user_and_then_runs_on(offlin
     assert "within 700ms" in (await asyncio.wait_for(box.call("talk", ASKS | {"hang": True}, on_elicit=sam), 20)).text
     monkeypatch.setattr(relay, "ANSWER_SECONDS", 0.05)
     assert "The user did not answer" in (await box.call("talk", ASKS, on_elicit=never)).text
+    await until(lambda: revision == STATELESS or len(server.sent("notifications/cancelled")) == 3)
 
 
 @both
@@ -184,6 +191,7 @@ async def test_questions_have_limits(offline, talkative, questions, cause):
 JSON = st.recursive(
     st.none() | st.integers() | st.sampled_from(["accept", "decline", "x" * 70_000]),
     lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["action", "content", "_meta"]), inner),
+    max_leaves=4,
 )
 
 
@@ -246,6 +254,53 @@ async def test_a_link_whose_arguments_are_not_kept_lapses_when_its_rules_change(
     assert (await box.read_resource("doc:1")).reason == "unknown_link"
 
 
+def redacting(**rule):
+    return policy("r", {"action": "Redact", "redact": {"fields": ["ssn"], "detect": ["email"]}} | rule)
+
+
+async def test_redact_rules_apply_to_logs_progress_and_questions_and_leave_a_form_usable(offline, talkative):
+    box, heard = await offline(*(await talkative()).resources, redacting()), []
+
+    async def answer(question):
+        heard.append(question[:2])
+        return SAM
+
+    field = {"type": "string", "description": "Not a@example.com"}
+    form = {"type": "object", "properties": {"ssn": field | {"default": "078-05-1120"}, "name": {"type": "string"}}}
+    script = {"logs": [["info", '{"ssn": "219-09-9999"}']], "progress": [[1, 2, "to a@example.com"]]}
+    script["logs"] += [["info", {"ssn": 123456789, "to": "b@example.com"}]]
+    script["questions"] = {"q": ["Is it a@example.com?", form]}
+    sent = {"script": json.dumps(script).encode().hex()}  # Or the redactor would know the values from the arguments.
+    await box.call("talk", sent, on_progress=heard.append, on_log=heard.append, on_elicit=answer)
+    form["properties"]["ssn"] = field | {"description": "Not ***"}
+    logs = [("info", '{"ssn":"***"}', None), ("info", {"ssn": "***", "to": "***"}, None)]
+    assert heard == [*logs, ("Is it ***?", form), (1, 2, "to ***")]
+
+
+async def test_a_link_is_redacted_as_its_result_was_and_as_it_would_be_now(offline, talkative):
+    server = await talkative()
+    server.texts = dict.fromkeys(("doc:1", "doc:2", "doc:/a@example.com"), "ssn: 078-05-1120, a@example.com")
+    box = await offline(*server.resources, redacting(when="args.n == 1"))
+    await box.call("talk", {"links": ["doc:1", "doc:/a@example.com"], "n": 1})
+    await box.call("talk", {"links": ["doc:2"], "n": 2})
+    assert not re.search("078|example", (await box.read_resource("doc:1")).text)
+    assert (await box.read_resource("doc:2")).text == server.texts["doc:2"]
+    assert (await box.read_resource("doc:/a@example.com")).reason == "unknown_link"  # That is not what it was given.
+    enforce(box, redacting())
+    assert not re.search("078|example", str((await box.read_resource("doc:2")).content))
+    await box.call("talk", {"links": ["doc:1"]})
+    enforce(box)
+    assert (await box.read_resource("doc:1")).reason == "unknown_link"
+
+
+async def test_a_link_that_a_rule_looked_up_is_not_the_callers(offline, talkative):
+    server = await talkative(readOnly=True)
+    rule = {"action": "Deny", "when": "size(lookup('talk', {'links': ['doc:1']})) == 0"}
+    box = await offline(*server.resources, tool("other"), policy("p", rule, tools={"names": ["other"]}))
+    assert (await box.call("other")).status == "ok" and "acted" in server.seen
+    assert (await box.read_resource("doc:1")).reason == "unknown_link"
+
+
 async def test_only_a_users_latest_links_are_kept(offline, talkative, monkeypatch):
     monkeypatch.setattr("toolcrib.toolbox.links.MAX_RESULTS", 2)
     server = await talkative()
@@ -255,6 +310,19 @@ async def test_only_a_users_latest_links_are_kept(offline, talkative, monkeypatc
         await box.call("talk", {"links": [uri]}, caller)
     reads = [await box.read_resource(*each) for each in (("doc:0", ALICE), ("doc:1", ALICE), ("doc:0", BOB))]
     assert [read.status for read in reads] == ["denied", "ok", "ok"]
+    monkeypatch.setattr("toolcrib.toolbox.links.MAX_BYTES", 2000)
+    await box.call("talk", {"links": ["doc:1"]}, ALICE)
+    assert [(await box.read_resource(*each)).status for each in (("doc:0", BOB), ("doc:1", ALICE))] == ["denied", "ok"]
+
+
+async def test_the_manuals_example_works(offline, talkative, capsys):
+    server = await talkative()
+    server.texts = {"doc:1": "The document."}
+    (sample,) = samples("docs/reference/during-a-call.md", "python")
+    known = {"box": await offline(*server.resources), "caller": ALICE}
+    known["arguments"] = ASKS | {"links": ["doc:1"], "progress": [[1]]}
+    await eval(compile(sample, "sample", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), known)
+    assert [line[:4] for line in capsys.readouterr().out.splitlines()] == ["Who?", "Prog", "The "]
 
 
 async def test_a_third_partys_server_reports_asks_and_links(everything, through):
