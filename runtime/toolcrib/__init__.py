@@ -9,13 +9,18 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
 
 if TYPE_CHECKING:
+    from toolcrib.core.messages import Elicitation, Log, Progress
+    from toolcrib.executors.builtin import report_progress
     from toolcrib.policy.decision import Decision
     from toolcrib.toolbox.batches import Batch
     from toolcrib.toolbox.blocking import BlockingToolbox
     from toolcrib.toolbox.toolbox import Toolbox
 
 __all__ = ["Batch", "BlockingToolbox", "Caller", "Decision", "Reason", "Result", "Toolbox", "ToolcribError"]
+__all__ += ["Elicitation", "Log", "Progress", "report_progress"]
 _LAZY = {
+    **dict.fromkeys(("Elicitation", "Log", "Progress"), "core.messages"),
+    "report_progress": "executors.builtin",
     "Decision": "policy.decision",
     "Batch": "toolbox.batches",
     "BlockingToolbox": "toolbox.blocking",

@@ -69,7 +69,22 @@ async def bundled(tmp_path):
     return redis
 
 
+async def follow(store):
+    subscribed = asyncio.Event()
+    task = asyncio.create_task(store.follow("red", subscribed.set, print))
+    try:
+        await store.publish("red", "")  # `follow` tries for ever, so this is what fails for a user without the right.
+        await asyncio.wait_for(subscribed.wait(), 20)
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
 USES = {
+    "follow": follow,
+    "publish": lambda store: store.publish("red", ""),
+    "add_links": lambda store: store.add_links("red", "a", b"{}", 1, 60),
+    "links": lambda store: store.links("red", "a"),
     "take": lambda store: store.take("red", [Window("a", 1, 60)]),
     "add_outcomes": lambda store: store.add_outcomes("red", {"a": [3, 1]}),
     "outcomes": lambda store: store.outcomes("red", "a"),

@@ -261,7 +261,7 @@ async def test_the_operator_ends_its_session_when_it_exits(space, server, mcp_se
     upstream = await mcp_servers([defined("x")], SESSIONS)
     await space.put(server("up", upstream.url))
     async with space.system.without("operator", signal.SIGTERM):
-        assert len(upstream.sent("DELETE")) == 1
+        assert len(upstream.sent("DELETE")) == len(upstream.sent("initialize")) == 2  # One was for the survey.
 
 
 def planned(spec, offer, owned):

@@ -82,6 +82,7 @@ class McpServer:
     def __init__(self, tools=(), revision=None, page=100, **options):
         self.tools, self.revision, self.page, self.options = list(tools), revision, page, options
         self.calls, self.requests, self.answer = [], [], None
+        self.texts = {}  # Of its resources, by URI.
         self._port, self._task = 0, None
 
     def sent(self, method):
@@ -96,10 +97,14 @@ class McpServer:
     async def _call(self, context, params):
         self.calls.append((params.name, params.arguments))
         echo = {"content": [{"type": "text", "text": json.dumps(params.arguments)}]}
-        return types.CallToolResult.model_validate(await self.answer(context, params) if self.answer else echo)
+        result = await self.answer(context, params) if self.answer else echo
+        return types.CallToolResult.model_validate(result) if isinstance(result, dict) else result
+
+    async def _read(self, context, params):
+        return types.ReadResourceResult(contents=[{"uri": params.uri, "text": self.texts[params.uri]}])
 
     async def start(self):
-        server = Server("upstream", on_list_tools=self._list, on_call_tool=self._call)
+        server = Server("upstream", on_list_tools=self._list, on_call_tool=self._call, on_read_resource=self._read)
         app = server.streamable_http_app(**self.options)
 
         async def front(scope, receive, send):

@@ -13,14 +13,14 @@ user() {
 commands='+@string +@list +@hash +@sortedset +@stream -@dangerous +memory|usage'
 commands="$commands +del +unlink +exists +type +expire +pexpire +expireat +pexpireat +persist +ttl +pttl"
 commands="$commands +eval +evalsha +eval_ro +evalsha_ro +script|load +script|exists"
-commands="$commands +ping +select +info +time +multi +exec +discard +watch +unwatch"
+commands="$commands +ping +select +info +time +multi +exec +discard +watch +unwatch +publish +subscribe"
 {
   # Nobody can log in as default, but Redis replays the transactions in its own log with that user's rights.
   echo 'user default off ~* +@all'
   echo 'user probe on nopass +ping'
   # The operator can measure and trim audit streams, but not read or add to them.
   user operator '%R~toolcrib:*:trial:* +ping +select +hmget +info +scan (~toolcrib:*:audit +xlen +xtrim +memory|usage)'
-  for namespace; do user "ns-$namespace" "~toolcrib:$namespace:* $commands"; done
+  for namespace; do user "ns-$namespace" "~toolcrib:$namespace:* &toolcrib:$namespace:gateways $commands"; done
 } >"$ACL"
 
 exec redis-server --aclfile "$ACL" --appendonly yes --save '' --maxmemory "$MAXMEMORY" $LISTEN

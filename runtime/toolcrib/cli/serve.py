@@ -40,6 +40,7 @@ async def serve(
     oidc_tenant_claim: Annotated[str | None, _setting("OIDC_TENANT_CLAIM", "The claim that names the tenant.")] = None,
     oidc_permissions_claim: Annotated[str | None, _setting("OIDC_PERMISSIONS_CLAIM", "Such as scope.")] = None,
     oidc_ca_file: Annotated[Path | None, _setting("OIDC_CA_FILE", "The CA of the issuer's certificate.")] = None,
+    tool_search: Annotated[bool, _setting("TOOL_SEARCH", "List only search_tools and call_tool over MCP.")] = False,
     stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input, as the caller given below.")] = False,
     *,
     caller: CallerOptions,
@@ -63,7 +64,7 @@ async def serve(
     serving.start_logging(audit_log)
     if stdio:
         async with connection.toolbox(files) as box:
-            await serving.over_stdio(box, caller, wait, grace, serving.stop_signal())
+            await serving.over_stdio(box, caller, wait, grace, serving.stop_signal(), tool_search)
         os._exit(0)  # A thread may still be reading standard input.
     log = logging.getLogger("toolcrib")
     async with contextlib.AsyncExitStack() as stack:
@@ -83,7 +84,7 @@ async def serve(
         except ClusterError as error:
             raise ToolcribError(f"cannot review tokens (the ClusterRole system:auth-delegator): {error}") from None
         login = (public_url.rstrip("/"), oidc_issuer) if public_url and oidc_issuer else None
-        gateway = Gateway(box, Identities(accounts.check, issuers), wait, allow_origin or (), login)
+        gateway = Gateway(box, Identities(accounts.check, issuers), wait, allow_origin or (), login, tool_search)
         stop = serving.stop_signal()
         if metrics_listen:
             log.info("metrics at %s/metrics", await stack.enter_async_context(serving.metrics(metrics_listen)))

@@ -7,7 +7,7 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple
 
 from toolcrib.core.background import Background
@@ -224,6 +224,41 @@ class RedisStore:
         """Notes that an approval is used, and says whether that is the first time."""
         async with self._using() as client:
             return bool(await client.set(_key(namespace, "claim", approval_uid), 1, px=milliseconds(seconds), nx=True))
+
+    async def add_links(self, namespace: str, whose: str, record: bytes, most: int, seconds: int) -> None:
+        """Keeps the resource links of a result, among the latest `most` of one user's."""
+        key = _key(namespace, "links", whose)
+        async with self._using() as client, client.pipeline() as batch:
+            await batch.lpush(key, record).ltrim(key, 0, most - 1).expire(key, seconds).execute()
+
+    async def links(self, namespace: str, whose: str) -> list[str]:
+        async with self._using() as client:
+            return list(await client.lrange(_key(namespace, "links", whose), 0, -1))
+
+    async def publish(self, namespace: str, message: str) -> int:
+        """Sends a message to the namespace's gateways, and gives how many are listening."""
+        async with self._using() as client:
+            return int(await client.publish(_key(namespace, "gateways"), message))
+
+    async def follow(self, namespace: str, subscribed: Callable[[], None], receive: Callable[[str], None]) -> None:
+        """Receives what `publish` sends, until it is cancelled. What is sent while Redis is away is lost."""
+        from redis import RedisError
+
+        task = asyncio.current_task()
+        assert task
+        while not task.cancelling():  # The client can lose a cancellation that comes while it is connecting.
+            with contextlib.suppress(RedisError, OSError):
+                async with self._client.pubsub() as channel:
+                    await channel.subscribe(_key(namespace, "gateways"))
+                    pinged = False
+                    while not task.cancelling() and ((message := await channel.get_message(timeout=5)) or not pinged):
+                        if pinged := not message:  # Only an unanswered ping shows that a quiet connection is dead.
+                            await channel.ping()
+                        elif message["type"] == "message":
+                            receive(message["data"])
+                        else:
+                            subscribed()
+            await asyncio.sleep(0.5)
 
     async def add_outcomes(self, namespace: str, counts: dict[str, list[int]]) -> None:
         """Adds calls and errors to each canary's totals."""

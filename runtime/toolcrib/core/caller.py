@@ -32,6 +32,11 @@ class Caller:
     def _fields(self) -> tuple[object, ...]:
         return self.user, self.tenant, self.groups, self.permissions, self.session, self.agent
 
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """What tells one caller from another. Groups and permissions may differ from one token to the next."""
+        return self.agent, self.tenant, self.user, self.session
+
     def __hash__(self) -> int:
         """Worked out once, since each call looks its caller up several times, and a caller may have many groups."""
         return self._hash  # type: ignore[attr-defined, no-any-return]

@@ -13,6 +13,7 @@ class Reason(StrEnum):
     ARGUMENTS_DIFFER = auto()
     NO_ID = auto()
     UNKNOWN_TOOL = auto()
+    UNKNOWN_LINK = auto()
     DISABLED = auto()
     PERMISSION = auto()
     POLICY = auto()

@@ -88,7 +88,11 @@ def caller_facts(caller: Caller) -> Json:
 
 
 def tool_facts(restrictions: Restrictions) -> Json:
-    return {"name": restrictions.name, "group": restrictions.group or "", "labels": restrictions.labels}
+    """A hint that is not given has MCP's default, which is the more dangerous reading."""
+    safe = restrictions.read_only
+    assumed = {"readOnlyHint": safe, "destructiveHint": not safe, "idempotentHint": safe, "openWorldHint": True}
+    hints = {"title": restrictions.title or "", "readOnly": safe, "annotations": assumed | restrictions.hints}
+    return {"name": restrictions.name, "group": restrictions.group or "", "labels": restrictions.labels} | hints
 
 
 def holds_nul(text: bytes) -> bool:

@@ -81,7 +81,7 @@ class Tool:
 
     @functools.cached_property
     def restrictions_key(self) -> str:
-        unrestricting = {"name", "group", "labels", "sensitive", "health_check", "read_only"}
+        unrestricting = {"name", "group", "labels", "sensitive", "health_check", "read_only", "title", "annotations"}
         return jsontext.dump([each.model_dump(exclude=unrestricting) for each in self.all_restrictions])
 
 

@@ -107,8 +107,8 @@ class HeldDefinition(Model):
 
     name: str
     """The upstream's name for it."""
-    change: Literal["Added", "Changed"]
-    """Why it is held."""
+    change: Literal["Added", "Changed", "Hinted"]
+    """Why it is held. Hinted: the tool is served, and only its title and annotations wait to be accepted."""
     digest: str
     """What accepts it, in `spec.accepted`."""
     diff: str

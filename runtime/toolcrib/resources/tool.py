@@ -142,11 +142,30 @@ class SharedRestrictions(Model):
     """How each Toolbox checks that the tool can be reached from where it is."""
 
 
+class Annotations(Model):
+    """MCP's hints about a tool. Clients use them to decide what to ask their users."""
+
+    title: Word | None = None
+    """A name for people, for clients that do not read the Tool's `title`."""
+    read_only_hint: bool | None = None
+    """Whether its calls change nothing. True makes `readOnly` true, unless that is set."""
+    destructive_hint: bool | None = None
+    """Whether its calls may delete or overwrite something. Clients assume so, unless it is read-only."""
+    idempotent_hint: bool | None = None
+    """Whether repeating a call has no further effect."""
+    open_world_hint: bool | None = None
+    """Whether it deals with the world outside its own system. Clients assume so."""
+
+
 class NamedRestrictions(SharedRestrictions):
     """The restrictions in a Tool's spec. Unlike a ToolServer's template, they may include a name."""
 
     name: ToolName | None = None
     """What the model calls. Default: `metadata.name` with `-` and `.` as `_`."""
+    title: Word | None = None
+    """A name for people, which MCP clients show."""
+    annotations: Annotations | None = None
+    """Hints for MCP clients and for rules."""
 
 
 class Restrictions(NamedRestrictions):
@@ -154,6 +173,12 @@ class Restrictions(NamedRestrictions):
 
     name: str
     labels: dict[str, str] = Field(default={})
+
+    @property
+    def hints(self) -> jsontext.Json:
+        """The annotations as clients and rules get them. `readOnly` has the last word on `readOnlyHint`."""
+        hints = self.annotations.wire() if self.annotations else {}
+        return hints | {"readOnlyHint": self.read_only} if self.read_only or "readOnlyHint" in hints else hints
 
 
 class Definition(Model):

@@ -6,10 +6,12 @@ from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP
 from toolcrib.resources.kinds import REVISION, TOOL
+from toolcrib.state import hints
 from toolcrib.state.compile import CONTENT
 from toolcrib.state.format import FORMAT, Revision
 
 _RESTRICTIONS = f"{GROUP}/face"
+_HINTS = f"{GROUP}/hints"
 KEPT = 10
 
 
@@ -26,7 +28,8 @@ def moved_on(tool: Json) -> bool:
 
 def restrictions_metadata(revision: Revision) -> Json:
     """Metadata, since they change within a revision and a ControllerRevision's data cannot."""
-    return {"annotations": {_RESTRICTIONS: jsontext.dump(revision.restrictions.wire())}}
+    taken = hints.take(stored := revision.restrictions.wire())
+    return {"annotations": {_RESTRICTIONS: jsontext.dump(stored), _HINTS: jsontext.dump(taken)}}
 
 
 def written(tool: Json) -> Json:
@@ -47,5 +50,6 @@ def content_of(kept: Json) -> Json:
 
 
 def revision_of(kept: Json) -> Revision:
-    restrictions = json.loads(kept["metadata"]["annotations"][_RESTRICTIONS])
+    notes = kept["metadata"]["annotations"]
+    restrictions = json.loads(notes[_RESTRICTIONS]) | json.loads(notes.get(_HINTS, "{}"))
     return Revision.read(json.loads(kept["data"]["release"]) | {"face": restrictions})

@@ -52,6 +52,7 @@ class BlockingToolbox:
     check = _awaited(Toolbox.check)
     call = _awaited(Toolbox.call)
     call_batch = _awaited(Toolbox.call_batch)
+    read_resource = _awaited(Toolbox.read_resource)
     refuse = _awaited(Toolbox.refuse)
     resume = _awaited(Toolbox.resume)
     confirm = _awaited(Toolbox.confirm)

@@ -1,12 +1,13 @@
 """One call on its way along the path."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from toolcrib.approvals.flow import ApprovalFlow
-from toolcrib.executors.base import Job, Progress
+from toolcrib.core.messages import Listener
+from toolcrib.executors.base import Job
 from toolcrib.policy.decision import Decision
 from toolcrib.toolbox.catalogue import Catalogue
 from toolcrib.toolbox.facts.inquiry import Inquiry
@@ -21,7 +22,7 @@ class Call(Struct, eq=False):
     decision: Decision
     wait: float = 0
     """For how many seconds it may wait for approval."""
-    on_progress: Callable[[Progress], None] | None = None
+    listener: Listener | None = None
     charges: Charges = Charges()
     approval: ApprovalFlow | None = None
     job: Job | None = None

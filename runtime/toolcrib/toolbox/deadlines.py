@@ -25,6 +25,12 @@ class Deadlines:
         if due < self._next:
             self._arm(due)
 
+    def postpone(self, call: object, seconds: float) -> None:
+        """Moves the deadline of a call that is still running. `seconds` may be negative."""
+        if call in self._running:
+            due, task = self._running[call]
+            self.start(call, task, due + seconds - monotonic())
+
     def stop(self, call: object) -> int | None:
         """For a call that was late, its task's count of cancellations then, which a failed TaskGroup leaves raised."""
         _, task = self._running.pop(call)

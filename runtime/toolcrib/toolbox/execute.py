@@ -31,7 +31,7 @@ async def execute(job: Job, prepared: PreparedRevision, executor: Executor, dead
             value = await executor.run(job)
         finally:
             late = deadlines.stop(job)
-            job.on_progress = None  # Nothing of a call reaches its caller after its result.
+            job.relay = None  # Nothing of a call reaches its caller after its result.
         return _checked(value, prepared, job.max_output)
     except Outdated:
         raise

@@ -36,7 +36,9 @@ from toolcrib.toolbox.facts.stake import Stake
 from toolcrib.toolbox.limits.concurrency import ConcurrencyLimiter
 from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 from toolcrib.toolbox.limits.rates import RateLimiter
+from toolcrib.toolbox.links import LinkReader, LinkStore, has_links
 from toolcrib.toolbox.redact import apply_redactions
+from toolcrib.toolbox.relay import CallRelay, Relays, time_for_answers
 from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
@@ -49,10 +51,14 @@ _SMALL = 1024
 class CallPath:
     """Takes calls through the stages, and gives each exactly one result and one record."""
 
-    def __init__(self, sources: Sources, rates: RateLimiter, approvals: ApprovalService, telemetry: Telemetry) -> None:
+    def __init__(
+        self, sources: Sources, rates: RateLimiter, approvals: ApprovalService, telemetry: Telemetry, links: LinkStore
+    ) -> None:
         self.sources, self._rates, self._approvals, self._telemetry = sources, rates, approvals, telemetry
         self.memory, self.concurrency, self._deadlines = MemoryBudget(), ConcurrencyLimiter(), Deadlines()
         self._calls = self.open_calls = 0
+        self._relays, self._links = Relays(self._judge_running, self._deadlines), links
+        self.read = LinkReader(links, self._judge_apart, self.concurrency, self._deadlines).read
 
     async def stages(self, call: Call) -> Result:
         self._calls += 1
@@ -113,6 +119,14 @@ class CallPath:
         except Halt as halt:
             return replace(decision, refusal=halt.copy())
         return decision
+
+    async def _judge_apart(self, request: Request) -> Decision:
+        return await Inquiry(self.sources, self._look_up).judge(request)
+
+    async def _judge_running(self, call: Call) -> Decision:
+        """What the policies now make of a call that has started. Its own decision stays as it was."""
+        (inquiry := self._inquiry(call)).hold_slot(call.decision.request.name)
+        return await inquiry.judge(call.decision.request)
 
     async def _check_budgets(self, inquiry: Inquiry, decision: Decision) -> None:
         due = budgets.owed(decision, enforced=True)
@@ -210,7 +224,7 @@ class CallPath:
             return None
         if call.decision.verdict.stateful:  # Before the claim, so that the approval outlasts a budget that is short.
             await self._stake(call).take(call.decision)
-        if not await approval.claim(call.decision.prepared.timeout):
+        if not await approval.claim(call.decision.prepared.timeout + time_for_answers(call)):
             return None
 
         async def run() -> Result | None:
@@ -244,7 +258,9 @@ class CallPath:
             hidden = list(leaves([arguments[name] for name in sensitive & arguments.keys()])) if sensitive else ()
             room = prepared.max_output + cutting.HEADROOM if decision.may_be_cut else prepared.max_output
             call.job = job = Job(request.name, prepared.revision, request.caller, arguments, room, hidden)
-            job.is_outdated, job.on_progress = call.is_outdated, call.on_progress
+            job.is_outdated = call.is_outdated
+            if call.listener and (call.listener.on_progress or prepared.implementation == "mcp"):
+                job.relay = CallRelay(self._relays, call, job, call.listener)
             if decision.verdict.redactions:
                 job.redactor = Redactor.enforcing(decision.verdict.redactions, arguments)
             executor = call.catalogue.executors[prepared.implementation]
@@ -256,8 +272,12 @@ class CallPath:
                 if call.stake:
                     result = await call.stake.settle(decision, result, started=job.started)
                 if decision.verdict.redactions and not (request.lookup and result.status == "ok"):
-                    return await apply_redactions(result, call)
-                return redacted(result, job) if hidden or job.secrets else result
+                    result = await apply_redactions(result, call)
+                elif hidden or job.secrets:
+                    result = redacted(result, job)
+                if result.content and not request.lookup and has_links(result):
+                    await self._links.note(decision, result)
+                return result
 
     async def conclude(self, call: Call, work: Awaitable[Result], span: Span | None = None) -> Result:
         """Gives the call its one result and its one record, however `work` ends."""

@@ -27,8 +27,8 @@ from toolcrib.core.background import Background
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError
 from toolcrib.core.jsontext import Json
+from toolcrib.core.messages import Listener, OnElicit, OnLog, OnProgress
 from toolcrib.core.result import Result
-from toolcrib.executors.base import Progress
 from toolcrib.executors.builtin import Builtins
 from toolcrib.executors.http import HttpTools
 from toolcrib.executors.inline import InlineTools
@@ -43,6 +43,7 @@ from toolcrib.toolbox.facts.memory import Memory
 from toolcrib.toolbox.facts.sealing import Sealer
 from toolcrib.toolbox.health import Health
 from toolcrib.toolbox.limits.rates import RateLimiter
+from toolcrib.toolbox.links import READ, LinkStore
 from toolcrib.toolbox.lists.lists import Lists
 from toolcrib.toolbox.lists.providers import Format
 from toolcrib.toolbox.path import CallPath
@@ -55,7 +56,6 @@ from toolcrib.toolbox.telemetry.telemetry import Telemetry
 log = logging.getLogger("toolcrib")
 Function = TypeVar("Function", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
-OnProgress = Callable[[Progress], None] | None
 _NOBODY = Caller()
 
 
@@ -75,7 +75,7 @@ class Toolbox:
         namespace: str = "",
     ) -> None:
         self.agent, self.namespace = agent, namespace
-        self._redis = redis
+        self._redis = self.redis = redis
         self._background = background
         self._builtins = Builtins()
         self._http_client = http_client = HttpClient()
@@ -97,7 +97,7 @@ class Toolbox:
         known = Facts(self.catalogue.obstacle)
         sources = Sources(self.catalogue, known, http_client, ledger, Memory(ledger, sealer), background)
         self._telemetry = Telemetry(redis, namespace, background)
-        self._path = CallPath(sources, self._rates, self.approvals, self._telemetry)
+        self._path = CallPath(sources, self._rates, self.approvals, self._telemetry, LinkStore(redis, namespace))
         self.memory = self._path.memory
         metrics.readers.add(self._readings)
 
@@ -210,8 +210,9 @@ class Toolbox:
     def _request(self, name: str, arguments: Any, caller: Caller | None) -> Request:
         return Request(self.catalogue.resolve(name), arguments, _with_agent(caller or _NOBODY, self.agent))
 
-    def _begin(self, request: Request, wait: float = 0) -> Call:
-        return Call(self.catalogue, Decision(request, self.catalogue.snapshot), wait)
+    def _begin(self, request: Request, wait: float = 0, *hearing: Any) -> Call:
+        listener = Listener(*hearing) if any(hearing) else None
+        return Call(self.catalogue, Decision(request, self.catalogue.snapshot), wait, listener)
 
     async def check(self, name: str, arguments: str | Json | None = None, caller: Caller | None = None) -> Decision:
         """What the policies make of a call. Only their lookups run. Nothing is counted, spent or asked of a person."""
@@ -225,11 +226,19 @@ class Toolbox:
         *,
         wait: float = 0,
         on_progress: OnProgress = None,
+        on_log: OnLog = None,
+        on_elicit: OnElicit = None,
     ) -> Result:
         """Never raises for what a model or a tool did. Waits up to `wait` seconds for an approval."""
         unjudged = Decision(self._request(name, arguments, caller), self.catalogue.snapshot)
-        call = Call(self.catalogue, unjudged, wait, on_progress)
+        listener = Listener(on_progress, on_log, on_elicit) if on_progress or on_log or on_elicit else None
+        call = Call(self.catalogue, unjudged, wait, listener)
         return await self._path.conclude(call, self._path.stages(call))
+
+    async def read_resource(self, uri: str, caller: Caller | None = None) -> Result:
+        """Reads a `resource_link` that a recent call gave this caller. `content` has it as `resource` blocks."""
+        call = self._begin(Request(READ, None, self.identify(caller)))
+        return await self._path.conclude(call, self._path.read(call, uri))
 
     async def refuse(self, name: str, caller: Caller | None = None) -> Result:
         """Answers, and records, a call to a tool that was not in the model's list. Nothing runs."""
@@ -252,20 +261,36 @@ class Toolbox:
         return Batch(format, asked, [task.result() for task in tasks])
 
     async def resume(
-        self, approval: str, caller: Caller | None = None, *, wait: float = 0, arguments: str | Json | None = None
+        self,
+        approval: str,
+        caller: Caller | None = None,
+        *,
+        wait: float = 0,
+        arguments: str | Json | None = None,
+        on_progress: OnProgress = None,
+        on_log: OnLog = None,
+        on_elicit: OnElicit = None,
     ) -> Result:
         """Runs a pending call if it is approved within `wait` seconds. Only its own caller can.
 
         Sensitive arguments are not stored, so a call that has any needs them again, in `arguments`.
         """
-        call = self._begin(self._request("", arguments, caller), wait)
+        call = self._begin(self._request("", arguments, caller), wait, on_progress, on_log, on_elicit)
         return await self._path.conclude(call, self._path.resume(call, approval))
 
     async def confirm(
-        self, approval: str, caller: Caller | None = None, *, approve: bool, arguments: str | Json | None = None
+        self,
+        approval: str,
+        caller: Caller | None = None,
+        *,
+        approve: bool,
+        arguments: str | Json | None = None,
+        on_progress: OnProgress = None,
+        on_log: OnLog = None,
+        on_elicit: OnElicit = None,
     ) -> Result:
         """Gives the user's answer to a call that needs `by: Caller`, and returns the call's result."""
-        call = self._begin(self._request("", arguments, caller))
+        call = self._begin(self._request("", arguments, caller), 0, on_progress, on_log, on_elicit)
         return await self._path.conclude(call, self._path.resume(call, approval, approve is True))
 
     async def decided(

@@ -14,7 +14,7 @@ from toolcrib.core.masking import reveals, scrub
 from toolcrib.core.result import Halt
 from toolcrib.resources.kinds import CONFIG_MAP, SECRET
 from toolcrib.resources.server import Offer, OpenApi, ToolServerSpec
-from toolcrib.upstreams import openapi
+from toolcrib.upstreams import hints, openapi
 from toolcrib.upstreams.adoption import checked
 
 _SECONDS = 20
@@ -27,6 +27,7 @@ class Discovery:
     def __init__(self, cluster: Cluster, namespace: str, http_client: HttpClient) -> None:
         self._cluster, self._namespace, self._http_client = cluster, namespace, http_client
         self._mcp = McpClient(http_client)
+        self._survey = hints.Survey(self._mcp)
 
     async def aclose(self) -> None:
         """Ends the MCP sessions. Call it before closing the HttpClient, which carries those last requests."""
@@ -46,7 +47,9 @@ class Discovery:
             async with asyncio.timeout(_SECONDS):
                 if spec.mcp:
                     headers = await header_values(spec.mcp.headers, self, used)
-                    offer = _of_mcp(server, await self._mcp.list_tools(spec.mcp.url, headers))
+                    tools = await self._mcp.list_tools(spec.mcp.url, headers)
+                    offer = _of_mcp(server, tools)
+                    offer.skipped.update(await self._survey.unsupported(spec.mcp.url, headers, tools))
                 else:
                     assert spec.openapi
                     document = await self._document(spec.openapi, used)
@@ -90,10 +93,16 @@ def _of_mcp(server: str, tools: list[dict[str, object]]) -> Offer:
             offer.skipped[name] = "the server lists this name more than once"
         elif not isinstance(tool.get("inputSchema"), dict):
             offer.skipped[name] = "its inputSchema is not an object"
+        elif hints.needs_tasks(tool):
+            offer.skipped[name] = "it runs only as an MCP task"
         else:
-            offer.definitions[name] = {
-                "description": tool.get("description") or tool.get("title") or name,
-                "parameters": tool["inputSchema"],
-                "mcp": {"server": server, "tool": name},
-            } | ({"returns": tool["outputSchema"]} if isinstance(tool.get("outputSchema"), dict) else {})
+            offer.definitions[name] = (
+                hints.hints_of(tool)
+                | {
+                    "description": tool.get("description") or tool.get("title") or name,
+                    "parameters": tool["inputSchema"],
+                    "mcp": {"server": server, "tool": name},
+                }
+                | ({"returns": tool["outputSchema"]} if isinstance(tool.get("outputSchema"), dict) else {})
+            )
     return offer

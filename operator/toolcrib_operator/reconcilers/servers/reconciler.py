@@ -198,4 +198,8 @@ def _conditions(name: str, poll: Poll, plan: adoption.Plan, count: int) -> list[
         advice = f"See `toolcrib diff server/{name}`."
         return stalled("Held", f"{len(plan.held)} held back until accepted ({some}). {advice}{unmatched}")
     summary = f"{count} Tools are kept, and {len(plan.skipped)} skipped.{unmatched}"
+    if plan.hinted:
+        summary += (
+            f" {len(plan.hinted)} have hints that are not used until accepted: see `toolcrib diff server/{name}`."
+        )
     return ready("NoMatch", summary, warning=True) if unmatched else ready("Discovered", summary)
