@@ -183,6 +183,33 @@ spec:
                 pattern: ^[A-Za-z0-9_./:-]+$
                 type: string
                 description: 'What the model calls. Default: `metadata.name` with `-` and `.` as `_`.'
+              title:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: A name for people, which MCP clients show.
+              annotations:
+                properties:
+                  title:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: A name for people, for clients that do not read the Tool's `title`.
+                  readOnlyHint:
+                    type: boolean
+                    description: Whether its calls change nothing. True makes `readOnly` true, unless that is set.
+                  destructiveHint:
+                    type: boolean
+                    description: Whether its calls may delete or overwrite something. Clients assume so, unless
+                      it is read-only.
+                  idempotentHint:
+                    type: boolean
+                    description: Whether repeating a call has no further effect.
+                  openWorldHint:
+                    type: boolean
+                    description: Whether it deals with the world outside its own system. Clients assume so.
+                type: object
+                description: Hints for MCP clients and for rules.
               description:
                 description: What the tool does, for the model.
                 maxLength: 65536

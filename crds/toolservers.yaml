@@ -448,10 +448,12 @@ spec:
                       description: The upstream's name for it.
                       type: string
                     change:
-                      description: Why it is held.
+                      description: 'Why it is held. Hinted: the tool is served, and only its title and annotations
+                        wait to be accepted.'
                       enum:
                       - Added
                       - Changed
+                      - Hinted
                       type: string
                     digest:
                       description: What accepts it, in `spec.accepted`.

@@ -31,7 +31,7 @@ trim='+xlen +xtrim +memory|usage'
     # Agents add calls, but cannot read, change or delete them, and cannot touch events. Their counts may have any
     # key but the two streams'.
     # Whoever may XADD may also trim, with its MAXLEN, so it would gain nothing to withhold XTRIM.
-    user "ns-$namespace" "$connect $counts ~$own:[^a]* ~$own:*:* ~$own:audit-size \
+    user "ns-$namespace" "$connect $counts ~$own:[^a]* ~$own:*:* ~$own:audit-size &$own:gateways +publish +subscribe \
       (~$own:audit +xadd $trim) (~$own:* $scripts)"
     user "auditor-$namespace" "$connect %R~$own:audit %R~$own:audit-events $read"
   done
