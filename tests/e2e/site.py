@@ -31,7 +31,10 @@ class Site:
         self.values = {
             "image": image_values(image),
             "namespaces": [AGENTS, OTHER],
-            "perNamespace": {AGENTS: {"secrets": {"gateway": ["granted"]}}, OTHER: {"gateway": {"enabled": False}}},
+            "perNamespace": {
+                AGENTS: {"secrets": {"gateway": ["granted"], "operator": ["granted"]}, "stdioServers": True},
+                OTHER: {"gateway": {"enabled": False}},
+            },
             "networkPolicy": {"enabled": True},
             "dashboard": {"enabled": True},
             "redis": {},

@@ -7,7 +7,8 @@ import typer
 from typer import Argument, Option
 
 from toolcrib.cli import output
-from toolcrib.cli.options import ClusterOptions, Print
+from toolcrib.cli.options import ClusterOptions, Files, Print
+from toolcrib.core.jsontext import Json
 
 
 async def accept(
@@ -16,18 +17,27 @@ async def accept(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
     only_print: Print = False,
     *,
+    files: Files = None,
     connection: ClusterOptions,
 ) -> None:
     """Accept the definitions that a ToolServer holds back."""
     from toolcrib.admin import servers
 
-    async with connection.cluster() as cluster:
-        server = await servers.find_server(cluster, name)
+    def confirmed(server: Json) -> list[Json]:
         changes = servers.held(server, tools or ())
         if only_print:
-            return output.data(servers.acceptance(server, changes), "yaml")
+            output.data(servers.acceptance(server, changes), "yaml")
+            raise typer.Exit
         output.say(servers.review(changes))
         if changes and not yes and sys.stdin.isatty():
             typer.confirm("Accept?", abort=True)
-        await servers.accept(cluster, server, changes)
-    return output.say(f"Accepted {len(changes)}. The digests are in spec.accepted; --print gives them for Git.")
+        return changes
+
+    if files:
+        server, manifest = await servers.read_from_files(files, name)
+        where = str(servers.accept_on_disk(server, manifest, changes := confirmed(server)))
+    else:
+        async with connection.cluster() as cluster:
+            server, where = await servers.find_server(cluster, name), "spec.accepted"
+            await servers.accept(cluster, server, changes := confirmed(server))
+    output.say(f"Accepted {len(changes)}. The digests are in {where}; --print gives them for Git.")

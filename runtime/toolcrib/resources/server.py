@@ -16,13 +16,16 @@ from toolcrib.resources.base import (
     require_one,
     with_rules,
 )
-from toolcrib.resources.http import Endpoint, Headers, KeyRef
+from toolcrib.resources.http import Endpoint, Headers
 from toolcrib.resources.metadata import is_label_key
+from toolcrib.resources.references import KeyRef
 from toolcrib.resources.tool import Limits, SharedRestrictions
 
 SERVER_LABEL = f"{GROUP}/server"
 SERVER_INVALID_LABEL = f"{GROUP}/server-invalid"
 """Marks the Tools of a ToolServer whose spec is invalid. Each counts as a broken edit, and keeps its last revision."""
+DISCOVER = f"{GROUP}/discover"
+"""The annotation that says whether `from_files` serves the tools that it finds at a ToolServer."""
 _Label = Annotated[str, Field(pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$", max_length=63)]
 _HEALTH = "an API's template.healthCheck needs a url"
 _BASE_URL = "headers need a baseUrl, so that the document cannot say where they are sent"
@@ -78,7 +81,7 @@ class ToolServerSpec(Model):
     )
 
     mcp: Endpoint | None = None
-    """An MCP server, over Streamable HTTP."""
+    """An MCP server."""
     openapi: OpenApi | None = None
     """An API that an OpenAPI 3.0, OpenAPI 3.1 or Swagger 2 document describes."""
     include: Words | None = None
@@ -124,6 +127,17 @@ class SkippedDefinition(Model):
     """Why it cannot be a Tool."""
 
 
+class ProcessStatus(Model):
+    """The crashes of a stdio server, since its pod or its bridge was started."""
+
+    crashes: int
+    """How many times it has ended by itself, or failed to start."""
+    last_exit: str
+    """How it last ended."""
+    last_words: str
+    """The last 1,000 characters of its standard error, with Secrets and arguments masked."""
+
+
 class ToolServerStatus(ResourceStatus):
     """What the operator found at the upstream."""
 
@@ -137,6 +151,8 @@ class ToolServerStatus(ResourceStatus):
     """Whether the upstream has been read once, even if it had nothing."""
     pins: dict[str, str] = Field(default={})
     """The digests first seen, which count while `spec.accepted` is omitted."""
+    process: ProcessStatus | None = None
+    """Set once a stdio server has crashed."""
 
 
 class Offer(NamedTuple):

@@ -2,18 +2,22 @@
 
 import asyncio
 import base64
+from typing import Protocol
 
+import msgspec
 from yarl import URL
 
 from toolcrib.clients.http import HttpClient, header_values, read_capped
-from toolcrib.clients.kubernetes.cluster import Cluster
-from toolcrib.clients.kubernetes.secrets import usable
+from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
-from toolcrib.core.errors import ClusterError, ToolcribError
+from toolcrib.clients.stdio import Address
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import reveals, scrub
 from toolcrib.core.result import Halt
-from toolcrib.resources.kinds import CONFIG_MAP, SECRET
+from toolcrib.core.stdio import Condition
 from toolcrib.resources.server import Offer, OpenApi, ToolServerSpec
+from toolcrib.resources.stdio import Stdio
 from toolcrib.upstreams import openapi
 from toolcrib.upstreams.adoption import checked
 
@@ -21,32 +25,49 @@ _SECONDS = 20
 _DOCUMENT_BYTES = 16 * 2**20
 
 
-class Discovery:
-    """Reads one namespace's upstreams, with that namespace's Secrets."""
+class References(Secrets, Protocol):
+    """The Secrets and ConfigMaps that ToolServers name: those of one namespace, or of a set of files."""
 
-    def __init__(self, cluster: Cluster, namespace: str, http_client: HttpClient) -> None:
-        self._cluster, self._namespace, self._http_client = cluster, namespace, http_client
+    async def config_map(self, name: str) -> Json | None: ...
+
+
+class Discovery:
+    """Reads the upstreams of one namespace, or of one set of files."""
+
+    def __init__(self, references: References, http_client: HttpClient) -> None:
+        self._references, self._http_client = references, http_client
         self._mcp = McpClient(http_client)
 
     async def aclose(self) -> None:
         """Ends the MCP sessions. Call it before closing the HttpClient, which carries those last requests."""
         await self._mcp.close()
 
-    async def read(self, name: str) -> dict[str, str]:
-        """The data of a Secret. This is what `header_values` calls."""
+    async def condition(self, stdio: Stdio, bridge: Address) -> Condition:
+        """Asks a stdio server's bridge, which starts the server if it is not running."""
+        url, headers = bridge.of(stdio)
         try:
-            return usable(name, await self._cluster.get(SECRET, name, self._namespace))
-        except ClusterError as error:
-            raise ToolcribError(f'the operator needs `get` on the Secret "{name}": {error}') from None
+            async with (
+                asyncio.timeout(_SECONDS),
+                self._http_client.request("GET", URL(url) / "status", headers=headers) as response,
+            ):
+                if response.status != 200:  # It is the one that ran the last spec.
+                    return Condition("The server is being replaced.")
+                return msgspec.json.decode(await read_capped(response, 2**16), type=Condition)
+        except Halt as halt:
+            return Condition(halt.cause)
+        except (TimeoutError, msgspec.DecodeError):
+            return Condition("The server's bridge does not answer.")
 
-    async def offer(self, server: str, spec: ToolServerSpec) -> Offer:
-        """Raises ToolcribError, with text that may go into status."""
+    async def offer(self, server: str, spec: ToolServerSpec, bridge: Address | None = None) -> Offer:
+        """A stdio server is read through its `bridge`. Raises ToolcribError, with text that may go into status."""
         used: list[str] = []
         try:
             async with asyncio.timeout(_SECONDS):
                 if spec.mcp:
-                    headers = await header_values(spec.mcp.headers, self, used)
-                    offer = _of_mcp(server, await self._mcp.list_tools(spec.mcp.url, headers))
+                    url, headers = spec.mcp.url, await header_values(spec.mcp.headers, self._references, used)
+                    if spec.mcp.stdio and bridge:
+                        url, headers = bridge.of(spec.mcp.stdio)
+                    offer = _of_mcp(server, await self._mcp.list_tools(url, headers))
                 else:
                     assert spec.openapi
                     document = await self._document(spec.openapi, used)
@@ -63,7 +84,7 @@ class Discovery:
 
     async def _document(self, source: OpenApi, used: list[str]) -> bytes:
         if reference := source.config_map_key_ref:
-            config_map = await self._cluster.get(CONFIG_MAP, reference.name, self._namespace) or {}
+            config_map = await self._references.config_map(reference.name) or {}
             if text := config_map.get("data", {}).get(reference.key):
                 return str(text).encode()
             if encoded := config_map.get("binaryData", {}).get(reference.key):
@@ -71,7 +92,7 @@ class Discovery:
             raise ToolcribError(f'there is no ConfigMap "{reference.name}" with a key "{reference.key}"')
         url = URL(source.url or "")
         trusted = source.base_url and URL(source.base_url).origin() == url.origin()
-        headers = await header_values(source.headers if trusted else [], self, used)
+        headers = await header_values(source.headers if trusted else [], self._references, used)
         async with self._http_client.request("GET", url, headers=headers) as response:
             if response.status != 200:
                 raise ToolcribError(f"the document's address answered {response.status}")

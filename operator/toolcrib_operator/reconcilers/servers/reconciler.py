@@ -9,6 +9,7 @@ from toolcrib.clients.kubernetes.informer import Change
 from toolcrib.core.errors import ClusterError, SpecError, ToolcribError
 from toolcrib.core.jsontext import Json, clip
 from toolcrib.core.masking import printable
+from toolcrib.core.stdio import Condition
 from toolcrib.resources.base import seconds
 from toolcrib.resources.kinds import SERVER, TOOL, Kind, labels_of
 from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
@@ -17,6 +18,8 @@ from toolcrib.upstreams import adoption
 from toolcrib.upstreams.discovery import Discovery
 from toolcrib.upstreams.openapi import InvalidDocument, was_refused_as_swagger
 from toolcrib_operator.reconcilers.servers.ownership import is_orphan, left_behind, owners, owns, upstream_name
+from toolcrib_operator.reconcilers.servers.references import ClusterReferences
+from toolcrib_operator.reconcilers.servers.stdio import StdioServers
 from toolcrib_operator.runtime.conditions import StatusCondition, ready, reconciling, stalled
 from toolcrib_operator.runtime.scope import Scope
 
@@ -29,6 +32,7 @@ class Poll(NamedTuple):
     failure: str | None = None
     invalid: bool = False
     """Whether the failure is in the document, so that asking again soon will not help."""
+    stdio: Condition | None = None
 
 
 def _source(server: Json) -> object:
@@ -44,7 +48,9 @@ class ToolServerReconciler:
     """
 
     def __init__(self, scope: Scope) -> None:
-        self._scope, self.discovery = scope, Discovery(scope.cluster, scope.namespace, scope.http_client)
+        references = ClusterReferences(scope)
+        self._scope, self.discovery = scope, Discovery(references, scope.http_client)
+        self.stdio = StdioServers(scope, references, self.discovery)
         self._polls: dict[str, Poll] = {}
         self._labelled: defaultdict[str, set[str]] = defaultdict(set)
         """For each server, the names of the Tools that carry its label."""
@@ -74,12 +80,19 @@ class ToolServerReconciler:
         server, old = self._scope.get(SERVER, name), self._polls.get(name)
         if server is None:
             self._polls.pop(name, None)
+            await self.stdio.remove(name)
             return
         poll, pause = old if old and old.source == _source(server) else Poll(_source(server)), 5.0
         try:
             spec = ToolServerSpec.read(server["spec"], "spec")
             pause = min(pause, seconds(spec.interval))
-            poll, pause = Poll(poll.source, await self.discovery.offer(name, spec)), seconds(spec.interval)
+            bridge, condition = await self.stdio.run(server, spec)
+            poll = poll._replace(stdio=condition)
+            if condition and condition.problem:
+                pause = min(pause, 2)
+                raise ToolcribError(str(condition))
+            offer = await self.discovery.offer(name, spec, bridge)
+            poll, pause = Poll(poll.source, offer, stdio=condition), seconds(spec.interval)
         except InvalidDocument as error:
             poll, pause = poll._replace(failure=printable(str(error)), invalid=True), seconds(spec.interval)
         except ToolcribError as error:
@@ -129,7 +142,7 @@ class ToolServerReconciler:
             held = list(plan.shown_held()) if poll.offer else server["status"].get("held")
             skipped = [{"name": _shown(key), "reason": _shown(why)} for key, why in plan.skipped.items()][:500]
             count = len(plan.tools.keys() - plan.held.keys() - plan.skipped.keys())
-            fields = {"tools": count, "held": held, "skipped": skipped}
+            fields = {"tools": count, "held": held, "skipped": skipped, "process": _process_status(poll.stdio)}
             fields |= pinned | ({"pins": plan.pins} if poll.offer and not spec.accepted else {})
             await scope.report(SERVER, server, _conditions(name, poll, plan, count), **fields)
         return None
@@ -186,9 +199,18 @@ def _shown(text: str) -> str:
     return clip(printable(text), 300)
 
 
+def _process_status(condition: Condition | None) -> Json | None:
+    if not (condition and (crash := condition.crash)):
+        return None
+    words = "\n".join(map(printable, crash.last_words.splitlines()))
+    return {"crashes": crash.count, "lastExit": _shown(crash.ending), "lastWords": words}
+
+
 def _conditions(name: str, poll: Poll, plan: adoption.Plan, count: int) -> list[StatusCondition]:
     if poll.invalid:
         return stalled("InvalidDocument", f"Cannot use the document, so its Tools stay as they are: {poll.failure}")
+    if poll.failure and poll.stdio and poll.stdio.problem:
+        return reconciling("NotRunning", poll.failure)
     if poll.failure:
         return reconciling("Unreachable", f"Cannot read the upstream, so its Tools stay as they are: {poll.failure}")
     entries = clip(printable(", ".join(plan.unmatched)), 2000)

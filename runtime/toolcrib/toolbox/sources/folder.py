@@ -18,7 +18,7 @@ from toolcrib.resources.kinds import APPROVAL, POLICY, SERVER, TOOL
 from toolcrib.resources.manifests import Manifest, Problem
 from toolcrib.resources.metadata import Metadata
 from toolcrib.resources.policy import ToolPolicySpec, ToolPolicyStatus
-from toolcrib.resources.server import ToolServerSpec, ToolServerStatus
+from toolcrib.resources.server import DISCOVER, ToolServerSpec, ToolServerStatus
 from toolcrib.resources.tool import ToolSpec, ToolStatus
 from toolcrib.state.compile import check_size, compile_tool, name_taken, server_of
 from toolcrib.state.format import ToolState
@@ -57,6 +57,7 @@ class Folder:
     elsewhere: Endpoint | None = None
     """Stands for a ToolServer that is not in the files."""
     secrets: dict[str, Json] = field(default_factory=dict)
+    config_maps: dict[str, Json] = field(default_factory=dict)
     seen: dict[tuple[str, str], Manifest] = field(default_factory=dict)
     """Toolcrib's resources by kind and name, including those with a faulty spec."""
     sound: list[Manifest] = field(default_factory=list)
@@ -82,9 +83,25 @@ def _add_policy(folder: Folder, manifest: Manifest) -> None:
     folder.policies[policy.name] = policy, manifest
 
 
+def _annotation(manifest: Manifest) -> object:
+    return (manifest.resource["metadata"].get("annotations") or {}).get(DISCOVER)
+
+
+def is_discovered(spec: ToolServerSpec, manifest: Manifest) -> bool:
+    """Whether `from_files` serves the tools that it finds at this ToolServer.
+
+    Earlier releases served only the Tools written in the files, and such files must not begin to serve more. They
+    cannot hold a stdio server, so only that kind is discovered unasked.
+    """
+    said = _annotation(manifest)
+    return said == "true" if said else bool(spec.mcp and spec.mcp.stdio)
+
+
 def _add_server(folder: Folder, manifest: Manifest) -> None:
     check_size(manifest.resource)
     spec = ToolServerSpec.read(manifest.resource["spec"], "spec")
+    if _annotation(manifest) not in (None, "true", "false"):
+        raise SpecError(("metadata", "annotations", DISCOVER), 'must be "true" or "false"')
     folder.servers[manifest.resource["metadata"]["name"]] = spec, manifest
 
 
@@ -115,11 +132,11 @@ def compile_files(files: Iterable[Path], *, merge: bool) -> tuple[list[Folder], 
     for item in sorted(items, key=lambda item: isinstance(item, Problem) or item.resource.get("kind") != SERVER.name):
         if isinstance(item, Problem):
             problems.append(item)
-        elif _is_ours(item.resource) or item.resource.get("kind") == "Secret":
+        elif _is_ours(item.resource) or item.resource.get("kind") in ("Secret", "ConfigMap"):
             namespace = "" if merge else str(_metadata(item.resource).get("namespace", ""))
             folder = folders.setdefault(namespace, Folder(namespace, elsewhere=elsewhere))
             try:
-                (_add if _is_ours(item.resource) else _add_secret)(folder, item)
+                (_add if _is_ours(item.resource) else _add_referred)(folder, item)
             except SpecError as error:
                 problems.append(item.problem(error))
     return list(folders.values()), problems
@@ -136,9 +153,12 @@ def _is_ours(resource: Json) -> bool:
     return GROUP in head.get("apiversion", "") or head.get("kind", "") in map(str.lower, KINDS)
 
 
-def _add_secret(folder: Folder, manifest: Manifest) -> None:
-    """Only a Secret that is meant for tools is checked."""
+def _add_referred(folder: Folder, manifest: Manifest) -> None:
+    """Keeps a Secret or a ConfigMap. Only a Secret that is meant for tools is checked."""
     metadata = _metadata(manifest.resource)
+    if manifest.resource["kind"] == "ConfigMap":
+        folder.config_maps[str(metadata.get("name"))] = manifest.resource
+        return
     labels = metadata.get("labels")
     if isinstance(labels, dict) and SECRET_LABEL in labels:
         _Secret.read(manifest.resource)
