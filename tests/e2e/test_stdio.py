@@ -19,11 +19,10 @@ pytestmark = [
     pytest.mark.skipif(not IMAGE, reason="set TOOLCRIB_E2E_SERVERS_IMAGE to an image from tests/e2e/servers.py"),
 ]
 WITHOUT_TOKEN = """
-import sys, urllib.request, urllib.error
-try:
-    urllib.request.urlopen(sys.stdin.read(), b"{}", timeout=10)
-except urllib.error.HTTPError as error:
-    print(error.code)
+import socket, sys
+with socket.create_connection((sys.stdin.read(), 8080), timeout=8) as bridge:
+    bridge.sendall(b"\\0\\0\\0\\6\\xa5wrong")
+    print(bridge.recv(100))
 """
 
 
@@ -65,7 +64,7 @@ async def test_stdio_servers_run_as_restricted_pods_that_only_toolboxes_can_use(
     assert (await site.kubectl("logs", deployment, "--all-containers")).stdout == ""
     inside = "sh", "-c", "id -u; test -e /var/run/secrets || echo no token; touch /srv/a || echo read-only"
     assert (await site.kubectl("exec", deployment, "--", *inside)).stdout == "65532\nno token\nread-only\n"
-    assert (await site.in_agent(WITHOUT_TOKEN, f"http://{name_of('time')}:8080/")).stdout == "401\n"
+    assert (await site.in_agent(WITHOUT_TOKEN, name_of("time"))).stdout == "b''\n"
 
     await site.kubectl("delete", "toolservers", "--all")
     await site.kubectl("wait", "pods", "-l", WORKLOAD_LABEL, "--for=delete", "--timeout=60s")

@@ -38,9 +38,11 @@ async def test_under_up_it_is_a_child_process_that_follows_its_spec_and_its_secr
     about = (await answers(box, "s_about", "ok")).value
     assert about["env"].keys() <= {"PATH", "HOME", "LC_CTYPE", "KEY"} and about["env"]["KEY"] == "one"
     await space.apply(secret("keys", KEY="two"))
-    assert (about := await replaced(about))["env"]["KEY"] == "two"
+    about = await replaced(about)
+    assert about["env"]["KEY"] == "two"
     await space.apply(server("s", "again", env=[from_secret("KEY")], spec=OFTEN))
-    assert (about := await replaced(about))["argv"] == ["again"]
+    about = await replaced(about)
+    assert about["argv"] == ["again"]
 
     await box.call("s_crash", {"pin": "4711"})
 

@@ -8,7 +8,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import denied, unavailable
-from toolcrib.core.stdio import USER_HEADER
+from toolcrib.core.stdio import TOKEN_HEADER, USER_HEADER
 from toolcrib.resources.stdio import ADDRESSES, Stdio
 from toolcrib.state.format import Revision
 
@@ -21,7 +21,7 @@ class Address(NamedTuple):
 
     def of(self, stdio: Stdio) -> tuple[str, dict[str, str]]:
         """The URL and the headers for the server that runs this spec."""
-        return f"{self.url}/{stdio.digest}", {"authorization": f"Bearer {self.token}"}
+        return f"{self.url}/{stdio.digest}", {TOKEN_HEADER: self.token}
 
     def entries(self, server: str) -> dict[str, str]:
         """As they stand in the Secret of addresses."""

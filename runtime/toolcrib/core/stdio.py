@@ -6,6 +6,11 @@ SETTINGS_VARIABLE = "TOOLCRIB_BRIDGE"
 SECRETS_VARIABLE = "TOOLCRIB_BRIDGE_SECRETS"
 PORT = 8080
 """Where the bridge listens in a pod."""
+SCHEME = "stdio"
+"""That of a bridge's URL."""
+MAX_BYTES = 32 * 2**20
+"""The most in one message."""
+TOKEN_HEADER = "toolcrib-token"
 USER_HEADER = "toolcrib-process"
 """Says whose process a request is for, if each user has one."""
 NOT_SENT = -31900

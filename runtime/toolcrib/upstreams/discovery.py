@@ -7,6 +7,7 @@ from typing import Protocol
 import msgspec
 from yarl import URL
 
+from toolcrib.clients.bridges import WithBridges
 from toolcrib.clients.http import HttpClient, header_values, read_capped
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
@@ -35,12 +36,13 @@ class Discovery:
     """Reads the upstreams of one namespace, or of one set of files."""
 
     def __init__(self, references: References, http_client: HttpClient) -> None:
-        self._references, self._http_client = references, http_client
-        self._mcp = McpClient(http_client)
+        self._references, self._http_client = references, WithBridges(http_client)
+        self._mcp = McpClient(self._http_client)
 
     async def aclose(self) -> None:
         """Ends the MCP sessions. Call it before closing the HttpClient, which carries those last requests."""
         await self._mcp.close()
+        await self._http_client.close()
 
     async def condition(self, stdio: Stdio, bridge: Address) -> Condition:
         """Asks a stdio server's bridge, which starts the server if it is not running."""

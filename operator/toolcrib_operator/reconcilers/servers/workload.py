@@ -2,7 +2,7 @@
 
 from toolcrib.core import jsontext
 from toolcrib.core.jsontext import Json
-from toolcrib.core.stdio import PORT, SECRETS_VARIABLE, SETTINGS_VARIABLE
+from toolcrib.core.stdio import PORT, SCHEME, SECRETS_VARIABLE, SETTINGS_VARIABLE
 from toolcrib.resources.base import GROUP, Model
 from toolcrib.resources.kinds import SECRET, SERVER, Kind
 from toolcrib.resources.stdio import WORKLOAD_LABEL, Stdio
@@ -32,7 +32,7 @@ def name_of(server: str) -> str:
 
 
 def url_of(server: Json) -> str:
-    return f"http://{name_of(server['metadata']['name'])}.{server['metadata']['namespace']}.svc:{PORT}"
+    return f"{SCHEME}://{name_of(server['metadata']['name'])}.{server['metadata']['namespace']}.svc:{PORT}"
 
 
 def _metadata(server: Json) -> Json:
@@ -48,7 +48,10 @@ def secret(server: Json, token: str, values: dict[str, str]) -> Json:
 
 def service(server: Json) -> Json:
     metadata = _metadata(server)
-    return SERVICE.new(metadata, spec={"selector": metadata["labels"], "ports": [{"name": "bridge", "port": PORT}]})
+    return SERVICE.new(
+        metadata,
+        spec={"selector": metadata["labels"], "ports": [{"name": "bridge", "port": PORT, "appProtocol": "tcp"}]},
+    )
 
 
 def deployment(server: Json, stdio: Stdio, placement: Placement, secret_version: str) -> Json:

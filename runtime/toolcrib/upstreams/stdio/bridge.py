@@ -1,128 +1,159 @@
-"""Serves a stdio server's processes over Streamable HTTP.
+"""Serves a stdio server's processes to Toolboxes, in the frames of `core/frames.py`.
 
-The bridge keeps no sessions. A call belongs to its connection: what the server says about the call goes back on that
-connection, and closing it cancels the call.
+The bridge keeps no MCP sessions. What the server says about a call goes back under the number of that call's request,
+and losing the connection cancels the call.
 """
 
 import asyncio
-import contextlib
 import hmac
 import re
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
-from aiohttp import web
 
-from toolcrib.core.stdio import NOT_SENT, USER_HEADER, BridgeSettings, Condition
+from toolcrib.core.frames import FrameProtocol, Reply, Request
+from toolcrib.core.stdio import MAX_BYTES, NOT_SENT, BridgeSettings, Condition
 from toolcrib.upstreams.stdio import messages
 from toolcrib.upstreams.stdio.messages import Message
-from toolcrib.upstreams.stdio.process import Exchange
 from toolcrib.upstreams.stdio.supervisor import SHARED, NotSent, Supervisor
 
 _STATELESS = "2026-07-28"
 _STATUS_SECONDS = 10
-_MAX_REQUEST_BYTES = 8 * 2**20
+_TOKEN_SECONDS = 10
+_GREETINGS = ("initialize", "server/discover", "ping", "logging/setLevel")
 _USER = re.compile("[0-9a-f]{32}")
 
 
 class Bridge:
-    """The handler of a bridge's HTTP requests."""
+    """Answers the requests of every connection."""
 
     def __init__(self, settings: BridgeSettings, token: str, supervisor: Supervisor) -> None:
         self._path, self._per_user = f"/{settings.digest}", bool(settings.users)
-        self._authorization, self._supervisor = f"Bearer {token}".encode(), supervisor
+        self.token, self._supervisor = token.encode(), supervisor
+        self.connections: set[Connection] = set()
+        self._draining = False
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        shown = request.headers.get("authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(shown, self._authorization):
-            return _refusal(401, "The bridge needs its token.")
+    async def drain(self, seconds: float) -> None:
+        """Refuses new calls, and gives those that are running some time to end."""
+        self._draining = True
+        if running := [task for connection in self.connections for task in connection.tasks.values()]:
+            await asyncio.wait(running, timeout=seconds)
+        for connection in list(self.connections):
+            connection.flush()
+            connection.transport.close()
+
+    async def answer(self, request: Request, tell: Callable[[Message], None]) -> tuple[int, object]:
+        """Gives a status as in HTTP, and the answer. What the server says before that goes to `tell`."""
         try:
-            if request.raw_path == f"{self._path}/status":
-                return await self._status()
-            if request.raw_path != self._path:
+            if request.path == f"{self._path}/status":
+                return 200, await self._condition()
+            if request.path != self._path:
                 raise NotSent("The server is being replaced, because its ToolServer has changed.")
-            if request.method != "POST":
-                return web.Response(status=405)
-            if (request.content_length or _MAX_REQUEST_BYTES) >= _MAX_REQUEST_BYTES:
-                return _refusal(413, f"A request needs a length, of less than {_MAX_REQUEST_BYTES // 2**20} MiB.")
-            if not (message := messages.parse(await request.content.read())):
+            if not (message := messages.parse(request.body)):
                 return _refusal(400, "The request is not a JSON-RPC message.")
-            return await self._pass_on(request, message)
+            return await self._pass_on(request, message, tell)
         except NotSent as refusal:
             return _refusal(503, refusal.cause + refusal.outlook)
 
-    async def _status(self) -> web.Response:
+    async def _condition(self) -> Condition:
         """Starts the server if it is not running, and says why if it is not ready."""
-        problem, starting = None, False
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
                 await self._supervisor.process(SHARED)
         except TimeoutError:
-            problem, starting = "The server is still starting.", True
+            return Condition("The server is still starting.", self._supervisor.crash, starting=True)
         except NotSent as refusal:
-            problem = refusal.cause
-        return web.Response(body=messages.encode(Condition(problem, self._supervisor.crash, starting)))
+            return Condition(refusal.cause, self._supervisor.crash)
+        return Condition(None, self._supervisor.crash)
 
-    async def _pass_on(self, request: web.BaseRequest, message: Message) -> web.StreamResponse:
+    async def _pass_on(self, request: Request, message: Message, tell: Callable[[Message], None]) -> tuple[int, object]:
         supervisor, user = self._supervisor, SHARED
-        if self._per_user and (message.method == "tools/call" or USER_HEADER in request.headers):
-            user = request.headers.get(USER_HEADER, "")
+        if self._per_user and (request.user or message.method == "tools/call"):
+            user = request.user
             if not _USER.fullmatch(user):  # It may become part of a command or a file's name.
                 raise NotSent("The server has a process for each user, and the call names none.")
         if message.id is None or not message.method:
             if not message.method and (process := supervisor.running(user)):
                 process.reply(message)
-            return web.Response(status=202)
+            return 202, None
+        if self._draining:
+            raise NotSent("The server is being stopped.")
 
         # The bridge has shaken hands with the server, and answers a client's handshake itself. That takes no user's
         # process, so a user who cannot have one is told why in answer to the call.
-        greeting = message.method in ("initialize", "server/discover", "ping", "logging/setLevel")
+        greeting = message.method in _GREETINGS
         if greeting and (hello := supervisor.hello or (await supervisor.process(SHARED)).hello):
             if message.method == "server/discover":
                 return _refusal(400, "The server speaks a revision with a handshake.")
-            result = hello if message.method == "initialize" else messages.raw({})
-            return _json(Message("2.0", message.id, result=result))
+            return 200, Message("2.0", message.id, result=hello if message.method == "initialize" else messages.raw({}))
         process = await supervisor.process(SHARED if greeting else user)
-        if (request.headers.get("mcp-protocol-version") == _STATELESS) == bool(process.hello):
+        if (request.revision == _STATELESS) == bool(process.hello):
             return _refusal(400, "The server speaks another revision.")
         if process.is_full:
             raise NotSent("The server has too many requests waiting.")
         try:
-            exchange = process.send(message)
+            exchange = process.send(message, tell)
         except msgspec.ValidationError:
             return _refusal(400, "`_meta` is not an object.")
         try:
-            return await _relay(request, message.id, exchange)
+            answer = await exchange.answer
         finally:
             process.finish(exchange)
             supervisor.running(user)
+        if answer is None:  # The call may have run, which is what a 502 tells the client.
+            return 502, messages.failure(message.id, -32603, "The server ended during the call.")
+        answer.id = message.id
+        return 200, answer
 
 
-async def _relay(request: web.BaseRequest, id: int | str, exchange: Exchange) -> web.StreamResponse:
-    """Answers in plain JSON, unless the server has something to say first.
-
-    If the process ends first, the call may have run. A 502, or a stream that ends, tells the client so.
-    """
-    message = await exchange.next()
-    if message is None:
-        return _json(messages.failure(id, -32603, "The server ended during the call."), 502)
-    if not message.method:
-        message.id = id
-        return _json(message)
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-    with contextlib.suppress(ConnectionError):
-        await response.prepare(request)
-        while message and message.method:
-            await response.write(b"data: %s\n" % messages.as_line(message))
-            message = await exchange.next()
-        if message:
-            message.id = id
-            await response.write_eof(b"data: %s\n" % messages.as_line(message))
-    return response
+def _refusal(status: int, cause: str) -> tuple[int, Message]:
+    return status, messages.failure(None, NOT_SENT, cause)
 
 
-def _json(message: Message, status: int = 200) -> web.Response:
-    return web.Response(status=status, body=messages.encode(message), headers={"content-type": "application/json"})
+class Connection(FrameProtocol):
+    """The bridge's end of the connection to one client. Until that has shown the token, it may send nothing else."""
 
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__(str, 1024)
+        self._bridge = bridge
+        self.tasks: dict[int, asyncio.Task[None]] = {}
 
-def _refusal(status: int, cause: str) -> web.Response:
-    return _json(messages.failure(None, NOT_SENT, cause), status)
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._deadline = asyncio.get_running_loop().call_later(_TOKEN_SECONDS, transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        self._bridge.connections.discard(self)
+        for task in self.tasks.values():
+            task.cancel()
+
+    def frame_received(self, frame: str | Request) -> None:
+        if isinstance(frame, str):
+            self._admit(frame)
+        elif frame.path:
+            self.tasks[frame.number] = asyncio.create_task(self._serve(frame))
+        elif task := self.tasks.pop(frame.number, None):
+            task.cancel()
+
+    def _admit(self, token: str) -> None:
+        if hmac.compare_digest(token.encode(), self._bridge.token):
+            self._deadline.cancel()
+            self._bridge.connections.add(self)
+            self.expect(Request, MAX_BYTES)
+            self.send(Reply(0))
+        else:
+            self.transport.abort()
+
+    async def _serve(self, request: Request) -> None:
+        def tell(message: Message) -> None:
+            # A server can log faster than a client reads. Its questions are bounded, and must get through.
+            if message.id is not None or self.unsent < 2**20:
+                self.send(Reply(request.number, 200, messages.as_line(message), more=True))
+
+        try:
+            status, answer = await self._bridge.answer(request, tell)
+            self.send(Reply(request.number, status, messages.as_line(answer)))
+        finally:
+            self.tasks.pop(request.number, None)

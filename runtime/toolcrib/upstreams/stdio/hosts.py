@@ -14,7 +14,7 @@ from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.stdio import Address
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import unavailable
-from toolcrib.core.stdio import SECRETS_VARIABLE, SETTINGS_VARIABLE, BridgeSecrets, BridgeSettings
+from toolcrib.core.stdio import SCHEME, SECRETS_VARIABLE, SETTINGS_VARIABLE, BridgeSecrets, BridgeSettings
 from toolcrib.resources.base import seconds
 from toolcrib.resources.stdio import MAX_BYTES, Stdio
 
@@ -71,7 +71,7 @@ class ChildProcesses:
             return child.address
         await self.stop(name)  # First, since two processes of one server may not be able to share its files.
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            address = Address(f"http://127.0.0.1:{listener.getsockname()[1]}", secrets.token_hex())
+            address = Address(f"{SCHEME}://127.0.0.1:{listener.getsockname()[1]}", secrets.token_hex())
             variables = {
                 SETTINGS_VARIABLE: settings_of(stdio, self._directory),
                 SECRETS_VARIABLE: secrets_of(address.token, values),

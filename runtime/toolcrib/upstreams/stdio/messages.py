@@ -12,8 +12,8 @@ from toolcrib.core.jsontext import Json
 from toolcrib.core.masking import mask_result, scrub
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Result
+from toolcrib.core.stdio import MAX_BYTES
 
-MAX_BYTES = 32 * 2**20
 _ABSENT = Raw()
 _START = re.compile(rb'\{\s*"(jsonrpc|id|result|error|method)"')
 _ID = re.compile(rb'^\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+)|"id":\s*(\d+)\s*\}\s*$')
@@ -55,9 +55,9 @@ def parse(data: bytes) -> Message | None:
     return message if message.jsonrpc == "2.0" and (message.method or message.result or message.error) else None
 
 
-def as_line(message: Message) -> bytes:
-    """In JSON, a line break can only be white space between values."""
-    return encode(message).replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
+def as_line(message: object) -> bytes:
+    """With no line break in it or after it. In JSON, one can only be white space between values."""
+    return encode(message).replace(b"\n", b" ").replace(b"\r", b" ")
 
 
 class Lines:

@@ -15,12 +15,13 @@ import msgspec
 from msgspec import Raw
 
 from toolcrib.core.masking import leaves, scrub
+from toolcrib.core.stdio import MAX_BYTES
 from toolcrib.upstreams.stdio import messages
 from toolcrib.upstreams.stdio.messages import Message, raw
 
 START_SECONDS = 120
 MAX_REQUESTS = 1024
-_MAX_BACKLOG = 1000
+_MAX_QUESTIONS = 16
 _GRACE_SECONDS = 1
 _RECENT_CALLS = 32
 _STDERR_BYTES = 16 * 1024
@@ -43,27 +44,21 @@ class Launch(NamedTuple):
 
 
 class Exchange:
-    """One request, and what the server has said about it that has yet to be passed on."""
+    """One request that waits for the server's answer."""
 
-    def __init__(self, id: int, method: str | None) -> None:
+    def __init__(self, id: int, method: str | None, tell: Callable[[Message], None]) -> None:
         self.id, self.method = id, method
+        self.tell = tell
+        """Takes what the server says about the request before it answers."""
+        self.answer: asyncio.Future[Message | None] = asyncio.get_running_loop().create_future()
+        """None if the process ended before it answered."""
         self.progress_token: Raw | None = None
         self.questions: dict[str, int | str] = {}
         """The server's own ID of each request that it has made of this caller, by the ID that the caller was given."""
-        self.backlog: deque[Message | None] = deque()
-        self._waiter: asyncio.Future[None] | None = None
 
-    def put(self, message: Message | None) -> None:
-        self.backlog.append(message)
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def next(self) -> Message | None:
-        """None if the process ended before it answered."""
-        if not self.backlog:
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
-        return self.backlog.popleft()
+    def end(self, answer: Message | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
 
 
 class ServerProcess(asyncio.SubprocessProtocol):
@@ -78,6 +73,7 @@ class ServerProcess(asyncio.SubprocessProtocol):
         self.exchanges: dict[int, Exchange] = {}
         self._ids, self._lines = itertools.count(1), messages.Lines()
         self._stderr = bytearray()
+        self._unsent: list[bytes] = []
         self._recent: deque[Raw] = deque(maxlen=_RECENT_CALLS)
         self._exited = asyncio.Event()
         self._transport: asyncio.SubprocessTransport | None = None
@@ -114,15 +110,15 @@ class ServerProcess(asyncio.SubprocessProtocol):
                     self._write(messages.request("logging/setLevel", next(self._ids), level="debug"))
 
     async def _ask(self, request: Message) -> Message | None:
-        return None if self.ending else await self.send(request).next()
+        return None if self.ending else await self.send(request, lambda _: None).answer
 
     @property
     def is_full(self) -> bool:
-        return len(self.exchanges) >= MAX_REQUESTS or self._stdin.get_write_buffer_size() > messages.MAX_BYTES
+        return len(self.exchanges) >= MAX_REQUESTS or self._stdin.get_write_buffer_size() > MAX_BYTES
 
-    def send(self, request: Message) -> Exchange:
+    def send(self, request: Message, tell: Callable[[Message], None]) -> Exchange:
         """Call `finish` once nobody waits for the exchange any more."""
-        exchange = Exchange(next(self._ids), request.method)
+        exchange = Exchange(next(self._ids), request.method, tell)
         params = request.params or {}
         if "_meta" in params:
             meta = msgspec.json.decode(params["_meta"], type=dict[str, Raw])
@@ -148,8 +144,15 @@ class ServerProcess(asyncio.SubprocessProtocol):
                 self._write(msgspec.structs.replace(answer, id=id))
 
     def _write(self, message: Message) -> None:
+        """The messages of one turn of the event loop go out in one write."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(messages.as_line(message))
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
         if not (self.ending or self._stdin.is_closing()):
-            self._stdin.write(messages.as_line(message))
+            self._stdin.write(b"\n".join([*lines, b""]))
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -166,7 +169,7 @@ class ServerProcess(asyncio.SubprocessProtocol):
             if message.method:
                 self._route(message)
             elif type(message.id) is int and (exchange := self.exchanges.pop(message.id, None)):
-                exchange.put(message)
+                exchange.end(message)
 
     def _route(self, message: Message) -> None:
         """Gives a notification or a request to the call that it belongs to."""
@@ -176,21 +179,19 @@ class ServerProcess(asyncio.SubprocessProtocol):
                 self._write(Message("2.0", message.id, result=raw({})))
             elif message.method != "elicitation/create":
                 self._write(messages.failure(message.id, -32601, "Method not found"))
-            elif (exchange := self._only_call()) and len(exchange.questions) < _MAX_BACKLOG:
+            elif (exchange := self._only_call()) and len(exchange.questions) < _MAX_QUESTIONS:
                 exchange.questions[id := secrets.token_hex(16)] = message.id
-                exchange.put(msgspec.structs.replace(message, id=id))
+                exchange.tell(msgspec.structs.replace(message, id=id))
             else:
                 self._write(messages.failure(message.id, -32603, "It is not clear which caller this question is for."))
         elif message.method == "notifications/progress":
             token = bytes(params.get("progressToken", b""))
             exchange = self.exchanges.get(int(token)) if token.isdigit() and len(token) < 20 else None
-            if exchange and exchange.progress_token and len(exchange.backlog) < _MAX_BACKLOG:
+            if exchange and exchange.progress_token:
                 params["progressToken"] = exchange.progress_token
-                exchange.put(message)
-        elif message.method == "notifications/message":
-            exchange = self._only_call()
-            if exchange and len(exchange.backlog) < _MAX_BACKLOG:
-                exchange.put(message)
+                exchange.tell(message)
+        elif message.method == "notifications/message" and (exchange := self._only_call()):
+            exchange.tell(message)
 
     def _only_call(self) -> Exchange | None:
         """Over stdio, a log message or a question does not say which call it is about.
@@ -259,4 +260,4 @@ class ServerProcess(asyncio.SubprocessProtocol):
             self._transport.close()
         self._on_end(self)
         while self.exchanges:
-            self.exchanges.popitem()[1].put(None)
+            self.exchanges.popitem()[1].end(None)

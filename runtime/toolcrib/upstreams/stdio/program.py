@@ -7,10 +7,9 @@ import socket
 
 import msgspec
 import uvloop
-from aiohttp import web
 
 from toolcrib.core.stdio import PORT, SECRETS_VARIABLE, SETTINGS_VARIABLE, BridgeSecrets, BridgeSettings
-from toolcrib.upstreams.stdio.bridge import Bridge
+from toolcrib.upstreams.stdio.bridge import Bridge, Connection
 from toolcrib.upstreams.stdio.supervisor import Supervisor
 
 _DRAIN_SECONDS = 5
@@ -37,12 +36,11 @@ async def _serve(descriptor: int | None) -> None:
         inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
         loop.add_reader(0, lambda: (loop.remove_reader(0), stop.set()))  # It closes however the parent ends.
     supervisor = Supervisor(settings, secrets.env, inherited)
-    server = web.Server(Bridge(settings, secrets.token, supervisor).handle, access_log=None, handler_cancellation=True)
-    runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS if descriptor is None else 0.1)
-    await runner.setup()
+    bridge = Bridge(settings, secrets.token, supervisor)
     try:
-        await web.SockSite(runner, listener, backlog=1024).start()
+        server = await loop.create_server(lambda: Connection(bridge), sock=listener)
         await stop.wait()
-        await runner.cleanup()
+        server.close()
+        await bridge.drain(_DRAIN_SECONDS if descriptor is None else 0.1)
     finally:
         await supervisor.aclose()
