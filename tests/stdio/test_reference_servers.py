@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import yaml
 from mcp import Client, StdioServerParameters
 from mcp_types import ElicitResult
 
@@ -14,12 +15,15 @@ from tests import node
 from tests.gateway.conftest import alone as alone
 from tests.gateway.conftest import issuer as issuer
 from tests.gateway.rig import MODERN
-from tests.harness import policy, run
+from tests.harness import policy, run, samples
 from tests.stdio.rig import PYPI, environment, node_server
+from toolcrib import Caller
 from toolcrib.resources import yamltext
 from toolcrib.resources.kinds import SERVER
 
 TOKYO = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+UNSUPPORTED = "trigger-url-elicitation", "simulate-research-query"
+"""One sends the user to a web page, and the other runs only as an MCP task."""
 ADA = {"name": "Ada", "entityType": "person", "observations": ["counts 🙂"]}
 
 
@@ -138,7 +142,7 @@ async def test_results_are_the_same_directly_and_through_the_gateway(alone, issu
         for name, theirs, ours in zip(known, *runs, strict=True):
             listed = {tool["name"]: tool for tool in ours["tools"]}
             for tool in theirs["tools"]:
-                assert definition(listed[tool["name"]]) == definition(tool)
+                assert tool["name"] in UNSUPPORTED or definition(listed[tool["name"]]) == definition(tool)
             failures = [bool(result.get("isError")) for result in theirs["results"]]
             assert failures == [False] * (len(failures) - 1) + [name != "everything"]
             for expected, result in zip(theirs["results"], ours["results"], strict=True):
@@ -156,15 +160,24 @@ def definition(tool):
 
 
 async def test_a_desktop_clients_servers_come_under_policy(tmp_path):
-    (tmp_path / "tools").mkdir()
     command = str(await environment(*PYPI) / "mcp-server-time")
     (tmp_path / "desktop.json").write_text(json.dumps({"mcpServers": {"Time": {"command": command}}}))
-    toolcrib = sys.executable, "-m", "toolcrib"
-    (tmp_path / "tools/servers.yaml").write_text((await run(*toolcrib, "export", tmp_path / "desktop.json")).stdout)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    await run("sh", "-ec", *samples("docs/how-to/stdio.md", "sh"), cwd=tmp_path, env=os.environ | path)
     rule = {"action": "Deny", "when": "args.target_timezone != 'Asia/Tokyo'", "message": "Only Tokyo."}
-    (tmp_path / "tools/rules.yaml").write_text(yamltext.dump([policy("p", rule, tools={"names": ["time_convert_*"]})]))
-    arguments = [*toolcrib[1:], "serve", "--stdio", "-f", str(tmp_path / "tools")]
+    (tmp_path / "servers/rules.yaml").write_text(
+        yamltext.dump([policy("p", rule, tools={"names": ["time_convert_*"]})])
+    )
+    arguments = ["-m", "toolcrib", "serve", "--stdio", "-f", str(tmp_path / "servers")]
     async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))) as client:
         assert "T21:00:00+09:00" in (await client.call_tool("time_convert_time", TOKYO)).content[0].text
         refused = await client.call_tool("time_convert_time", TOKYO | {"target_timezone": "UTC"})
         assert refused.is_error and "Only Tokyo." in refused.content[0].text
+
+
+async def test_the_manuals_server_keeps_each_users_memory_apart(offline, tmp_path):
+    given = yaml.safe_load(samples("docs/how-to/stdio.md", "yaml")[0].replace("/tmp", str(tmp_path)))
+    given["spec"]["mcp"]["stdio"]["command"] = await node_server("memory")
+    box, ada, bob = await offline(given), Caller(user="ada"), Caller(user="bob")
+    await box.call("memory_create_entities", {"entities": [ADA]}, ada)
+    assert [(await box.call("memory_read_graph", {}, each)).value["entities"] for each in (ada, bob)] == [[ADA], []]

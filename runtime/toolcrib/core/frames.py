@@ -10,6 +10,7 @@ Toolboxes and bridges of different releases meet, so a new field goes at the end
 import asyncio
 import contextlib
 import socket
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -46,7 +47,8 @@ class FrameProtocol(asyncio.Protocol):
         self._incoming, self._outgoing = bytearray(), bytearray()
 
     def expect(self, kind: type, limit: int) -> None:
-        self._decode, self._limit = msgspec.msgpack.Decoder(kind).decode, limit
+        self._decode: Callable[[bytearray], object] = msgspec.msgpack.Decoder(kind).decode
+        self._limit = limit
 
     def frame_received(self, frame: Any) -> None:
         raise NotImplementedError

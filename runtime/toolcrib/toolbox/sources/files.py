@@ -61,7 +61,8 @@ class FileSource:
             pause = min(0.25 + 10 * (time.monotonic() - started), 5)
 
     async def _reload(self, catalogue: Catalogue) -> None:
-        await self._publish(catalogue, await asyncio.to_thread(self._compile_if_changed) or self._folder)
+        changed = await asyncio.to_thread(self._compile_if_changed)
+        await self._publish(catalogue, changed or self._folder)
 
     async def _publish(self, catalogue: Catalogue, folder: Folder) -> None:
         """The discovered tools are worked out from the same files as the policies, and swapped in with them."""

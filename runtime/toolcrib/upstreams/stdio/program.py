@@ -34,12 +34,13 @@ async def _serve(descriptor: int | None) -> None:
         listener = socket.socket(fileno=descriptor)
         listener.set_inheritable(False)
         inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-        loop.add_reader(0, lambda: (loop.remove_reader(0), stop.set()))  # It closes however the parent ends.
+        loop.add_reader(0, stop.set)  # Standard input closes however the parent ends.
     supervisor = Supervisor(settings, secrets.env, inherited)
     bridge = Bridge(settings, secrets.token, supervisor)
     try:
         server = await loop.create_server(lambda: Connection(bridge), sock=listener)
         await stop.wait()
+        loop.remove_reader(0)
         server.close()
         await bridge.drain(_DRAIN_SECONDS if descriptor is None else 0.1)
     finally:
