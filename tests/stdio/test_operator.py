@@ -13,6 +13,7 @@ from toolcrib.core.errors import ClusterError
 from toolcrib.resources.kinds import SECRET, SERVER
 from toolcrib.resources.stdio import ADDRESSES, Stdio
 from toolcrib_operator.reconcilers.servers import workload
+from toolcrib_operator.reconcilers.servers.stdio import MAX_SERVERS
 from toolcrib_operator.reconcilers.servers.workload import DEPLOYMENT, SERVICE, Placement
 
 OFTEN = {"interval": "200ms"}
@@ -106,6 +107,13 @@ async def test_in_a_cluster_the_operator_keeps_a_workload_and_never_runs_the_com
         await until(removed)
         await space.kubectl("delete", "toolservers", "--all")
     assert not witness.exists()
+
+
+async def test_a_namespace_has_a_limit_of_servers(space):
+    taken = secret(ADDRESSES, **{f"s{n}.{part}": "a" for n in range(MAX_SERVERS) for part in ("url", "token")})
+    await space.apply(taken, server())
+    assert "limit of 100 stdio servers" in await space.reason("s", "NotRunning", SERVER)
+    await space.kubectl("delete", "toolserver/s")
 
 
 POD, RUN = "spec.template.spec", "spec.template.spec.containers.0"

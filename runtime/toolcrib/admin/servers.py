@@ -34,7 +34,7 @@ async def read_from_files(paths: list[Path], name: str) -> tuple[Json, Manifest]
         servers.follow(folder)
         await servers.first_answers()
         plan, (_, manifest) = servers.plan(name, folder), folder.servers[name]
-    return manifest.resource | {"status": {"held": list(plan.held.values()), "pins": plan.pins}}, manifest
+    return manifest.resource | {"status": {"held": list(plan.shown_held()), "pins": plan.pins}}, manifest
 
 
 def held(server: Json, names: Sequence[str] = ()) -> list[Json]:

@@ -21,13 +21,10 @@ log = logging.getLogger("toolcrib")
 
 
 class FileSource:
-    """Polls files for changes, and swaps them into a catalogue. It also gives the Secrets that they hold.
+    """Polls files for changes, and swaps them into a catalogue. It also gives the Secrets that they hold."""
 
-    Without `upstreams`, it starts no server and asks none for its tools.
-    """
-
-    def __init__(self, paths: Sequence[str | os.PathLike[str]], *, upstreams: bool = True) -> None:
-        self._paths, self._upstreams = paths, upstreams
+    def __init__(self, paths: Sequence[str | os.PathLike[str]]) -> None:
+        self._paths = paths
         self._folder, self._servers = Folder(), FileServers()
         self._stamps: object = None
 
@@ -74,7 +71,7 @@ class FileSource:
         for name, state in tools.items():
             if name not in old.tools or old.tools[name].state != state:
                 states[name] = state
-        if self._upstreams and folder is not self._folder:
+        if folder is not self._folder:
             self._servers.follow(folder)
         self._folder = folder
         catalogue.swap(old.changed(states, PolicySet(policy for policy, _ in folder.policies.values())))

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import logging
-import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -61,7 +60,7 @@ class FileServers:
 
     def __init__(self) -> None:
         self._folder, self._background = Folder(), Background()
-        self._http_client, self._children = HttpClient(), ChildProcesses(os.getcwd())
+        self._http_client, self._children = HttpClient(), ChildProcesses()
         self._polls: dict[str, _Poll] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.addresses = self._children.addresses

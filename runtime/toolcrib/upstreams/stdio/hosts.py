@@ -57,7 +57,7 @@ class _Child(NamedTuple):
 class ChildProcesses:
     """Runs bridges on this machine, each on a loopback port with a token of its own."""
 
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: str | None = None) -> None:
         self._directory = directory
         self._children: dict[str, _Child] = {}
 
