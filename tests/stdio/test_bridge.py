@@ -122,6 +122,17 @@ async def test_progress_logs_and_questions_go_to_their_call_and_never_to_a_guess
     await client.hanging(0)
 
 
+async def test_last_words_hide_the_arguments_of_a_call_that_began_long_ago(bridge):
+    client = await bridge()
+    slow = asyncio.create_task(whole(client.call("hang", arguments={"pin": "dying"})))
+    await client.hanging(1)
+    for _ in range(40):
+        await client.value("count")
+    assert [(await each)[0] for each in (whole(client.call("crash")), slow)] == [502, 502]
+    _, condition = await whole(client.send(b"", f"{client.url}/status"))
+    assert condition["crash"]["last_words"].startswith("*** of {}")
+
+
 async def test_past_its_limit_it_refuses_at_once_and_a_lost_connection_cancels_its_calls(bridge, bridges):
     client = await bridge()
     calls = [asyncio.create_task(whole(client.call("hang"))) for _ in range(MAX_REQUESTS + 1)]

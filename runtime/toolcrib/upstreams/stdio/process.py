@@ -52,6 +52,7 @@ class Exchange:
         """Takes what the server says about the request before it answers."""
         self.answer: asyncio.Future[Message | None] = asyncio.get_running_loop().create_future()
         """None if the process ended before it answered."""
+        self.arguments: Raw | None = None
         self.progress_token: Raw | None = None
         self.questions: dict[str, int | str] = {}
         """The server's own ID of each request that it has made of this caller, by the ID that the caller was given."""
@@ -126,7 +127,8 @@ class ServerProcess(asyncio.SubprocessProtocol):
                 exchange.progress_token = meta["progressToken"]
                 params["_meta"] = raw(meta | {"progressToken": exchange.id})
         if "arguments" in params:
-            self._remember(params["arguments"])
+            exchange.arguments = params["arguments"]
+            self._remember(exchange.arguments)
         self.exchanges[exchange.id] = exchange
         self._write(Message("2.0", exchange.id, request.method, request.params))
         return exchange
@@ -216,7 +218,8 @@ class ServerProcess(asyncio.SubprocessProtocol):
         text = self._stderr.decode(errors="replace")
         if len(self._stderr) == _STDERR_BYTES:
             text = text.partition("\n")[2]  # The first line is cut, perhaps in the middle of a Secret.
-        arguments = [leaf for each in self._recent for leaf in leaves(msgspec.json.decode(each)) if len(leaf) > 2]
+        given = [*self._recent, *filter(None, (each.arguments for each in self.exchanges.values()))]
+        arguments = [leaf for each in given for leaf in leaves(msgspec.json.decode(each)) if len(leaf) > 2]
         return scrub(text, [*self._launch.secrets, *arguments]).strip()[-1000:]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
