@@ -14,6 +14,7 @@ NAMES = [
     "frameworks",
     "sandbox",
     "gateway",
+    "stdio",
     "approval",
     "recovery",
     "propagation",

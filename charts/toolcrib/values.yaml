@@ -19,6 +19,7 @@ clusterWide: true
 #       operator: [github]         # Those of ToolServers.
 #       agents:                    # By service account.
 #         support-bot: [weather-key, github]
+#     stdioServers: true           # Lets the operator run stdio ToolServers there, as pods.
 #     gateway: {replicas: 4}       # Overrides `gateway` below.
 perNamespace: {}
 

@@ -112,7 +112,8 @@ async def test_each_account_reads_only_the_secrets_that_are_named_for_it(red):
         ask = "create", "--validate=false", "-f", "-", "-o", "json", "--as", f"system:serviceaccount:{account}"
         found = json.loads((await red.kubectl(*ask, stdin=json.dumps(rules))).stdout)["status"]["resourceRules"]
         reads = (rule for rule in found if "secrets" in rule["resources"] and rule["verbs"] != ["create"])
-        return {name for rule in reads for name in rule.get("resourceNames", ["*"])} - {"toolcrib-digest-key"}
+        own = {"toolcrib-digest-key", "toolcrib-stdio"}
+        return {name for rule in reads for name in rule.get("resourceNames", ["*"])} - own
 
     accounts = "red:toolcrib-gateway", "platform:toolcrib-operator", "red:bot", "red:idle", "blue:toolcrib-gateway"
     assert [await readable(account) for account in accounts] == [{"a"}, {"b"}, {"c"}, set(), set()]

@@ -34,6 +34,9 @@ spec:
             - name: TOOLCRIB_APPROVAL_WEBHOOK
               valueFrom: {secretKeyRef: {name: {{ quote . }}, key: url}}
             {{- end }}
+            {{- $image := include "toolcrib.container" (list . .Values.image) | fromYaml }}
+            - name: TOOLCRIB_STDIO
+              value: {{ dict "image" $image.image "pullPolicy" $image.imagePullPolicy "pullSecrets" .Values.imagePullSecrets | toJson | quote }}
             {{- include "toolcrib.env" $operator.env | indent 12 }}
           ports:
             - {name: metrics, containerPort: 9090}

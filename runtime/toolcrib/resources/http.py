@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from toolcrib.resources.base import Model, ObjectName, Url, Word, exactly_one, require_one, with_rules
+from toolcrib.resources.base import Model, Url, Word, exactly_one, require_one, with_rules
+from toolcrib.resources.references import ValueSource
+from toolcrib.resources.stdio import NO_HEADERS, Stdio
 
 _HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_|~-]+$"
 HeaderName = Annotated[str, Field(pattern=_HEADER_NAME, max_length=128)]
@@ -22,22 +24,6 @@ _RESERVED = re.compile(
 def is_reserved(header: str) -> bool:
     """Whether it says who is calling, or how the request is framed or routed. Some servers read `_` as `-`."""
     return bool(_RESERVED.fullmatch(header.lower().replace("_", "-")))
-
-
-class KeyRef(Model):
-    """One key of a Secret or a ConfigMap."""
-
-    name: ObjectName
-    """The object's name, in the same namespace."""
-    key: Word
-    """The key in its data."""
-
-
-class ValueSource(Model):
-    """Where a value comes from, when it is not written in the spec."""
-
-    secret_key_ref: KeyRef
-    """A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to it applies to the next call."""
 
 
 class Header(Model):
@@ -70,10 +56,22 @@ def secret_names(headers: list[Header]) -> set[str]:
 class Endpoint(Model):
     """An MCP server, and the headers that it is sent."""
 
-    url: Url
-    """The server's address."""
+    model_config = with_rules(exactly_one("url", "stdio"), ("has(self.url) || !has(self.headers)", NO_HEADERS))
+
+    url: Url = ""
+    """The address of a server that speaks Streamable HTTP."""
+    stdio: Stdio | None = None
+    """A server for Toolcrib to run, which speaks on standard input and output."""
     headers: Headers = Field(default=[])
     """Headers to send."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.url) == bool(self.stdio):
+            raise ValueError(exactly_one("url", "stdio")[1])
+        if self.stdio and self.headers:
+            raise ValueError(NO_HEADERS)
+        return self
 
 
 class Placement(Model):

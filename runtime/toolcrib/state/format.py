@@ -13,6 +13,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.resources.base import GROUP, Model
 from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
+from toolcrib.resources.stdio import ADDRESSES
 from toolcrib.resources.tool import Definition, Restrictions, Rollout
 from toolcrib.schemas import walk
 
@@ -35,6 +36,8 @@ class Revision(Model):
 
     @property
     def secrets(self) -> set[str]:
+        if self.endpoint and self.endpoint.stdio:
+            return {ADDRESSES}
         return secret_names(self.endpoint.headers) if self.endpoint else self.definition.secrets
 
     @functools.cached_property

@@ -159,7 +159,10 @@ class Toolbox:
     async def from_files(cls, *paths: PathLike, agent: str | None = None) -> AsyncIterator[Self]:
         """Follows files and folders, with no cluster. Raises ToolcribError, with lines, if any is faulty."""
         background, source = Background(), FileSource(paths)
-        async with contextlib.aclosing(cls(agent, source, MemoryStore(), background)) as box:
+        async with (
+            contextlib.aclosing(source),
+            contextlib.aclosing(cls(agent, source, MemoryStore(), background)) as box,
+        ):
             await source.start(box.catalogue, background)
             yield box
 

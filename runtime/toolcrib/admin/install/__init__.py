@@ -12,5 +12,5 @@ OPERATOR = f"system:serviceaccount:{NAMESPACE}:toolcrib-operator"
 def manifests() -> dict[str, str]:
     """YAML text by file name."""
     generated = {f"{crd['spec']['names']['plural']}.yaml": yamltext.dump([crd]) for crd in definitions()}
-    written = {name: (files(__name__) / name).read_text() for name in ("admission.yaml", "roles.yaml")}
+    written = {name: (files(__name__) / name).read_text() for name in ("admission.yaml", "roles.yaml", "stdio.yaml")}
     return generated | written

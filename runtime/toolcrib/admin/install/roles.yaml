@@ -69,6 +69,10 @@ rules:
     resources: [secrets]
     resourceNames: [toolcrib-digest-key]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [toolcrib-stdio]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -106,6 +106,7 @@ class LocalSystem:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install.NAMESPACE}}
         bindings = [
             binding("toolcrib-operator", install.OPERATOR, None),
+            binding("toolcrib-stdio", install.OPERATOR, None),
             binding("system:auth-delegator", GATEWAY, None),
             binding("toolcrib-agent", GATEWAY, "default"),
             binding(_SECRETS_ROLE, GATEWAY, "default", "Role"),
@@ -119,7 +120,8 @@ class LocalSystem:
     async def _start_services(self, cluster: Cluster) -> None:
         home = self.home
         await self.processes.until("the admission policies", lambda: _guarded(cluster))
-        self._start_toolcrib("operator", "operator", "--identity=local")
+        stdio = json.dumps({"directory": os.getcwd()})
+        self._start_toolcrib("operator", "operator", "--identity=local", TOOLCRIB_STDIO=stdio)
         variables = {REDIS_URL: self.redis_url, "KUBECONFIG": str(self.kubeconfig)}
         folders = shlex.quote(f"{home.path / 'bin'}:{Path(sys.executable).parent}")
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
@@ -137,11 +139,11 @@ class LocalSystem:
         self.home.write("gateway.json", json.dumps(access, indent=2))
         return access
 
-    def _start_toolcrib(self, name: str, *arguments: str) -> str:
+    def _start_toolcrib(self, name: str, *arguments: str, **environment: str) -> str:
         """Runs a `toolcrib` command with the kubeconfig and the port that belong to `name`, and gives its URL."""
         address, kubeconfig = f"127.0.0.1:{self.home.port(name)}", self.home.path / f"{name}.kubeconfig"
         command = sys.executable, "-m", "toolcrib", *arguments, f"--kubeconfig={kubeconfig}", f"--listen={address}"
-        self.processes.start(name, *command, **{REDIS_URL: self.redis_url})
+        self.processes.start(name, *command, **environment, **{REDIS_URL: self.redis_url})
         return f"http://{address}"
 
     def _start_redis(self) -> None:

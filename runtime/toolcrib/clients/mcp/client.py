@@ -20,6 +20,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown, unavailable
+from toolcrib.core.stdio import NOT_SENT
 
 MAX_PAGES = 1000
 _MAX_STALE_PAGES = 20
@@ -82,6 +83,7 @@ class McpClient:
         if answer.status in (502, 504):  # A proxy says these when it has lost sight of the server.
             raise outcome_unknown(why)
         turned_away = answer.status == 401 or (answer.refused and answer.error.get("code") == _HEADER_MISMATCH)
+        turned_away |= answer.status == 503 and answer.error.get("code") == NOT_SENT
         raise unavailable(Reason.UPSTREAM, why) if turned_away else failed(Reason.UPSTREAM, why)
 
     async def _request(self, key: SessionKey, request: McpRequest) -> Answer:
