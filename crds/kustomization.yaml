@@ -10,3 +10,4 @@ resources:
 - admission.yaml
 - namespace-labels.yaml
 - roles.yaml
+- stdio.yaml

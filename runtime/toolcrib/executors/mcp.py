@@ -4,10 +4,12 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from toolcrib.clients.http import HttpClient, header_values
+from toolcrib.clients.bridges import WithBridges
+from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
 from toolcrib.clients.mcp.wire import WITH_FORMS, Answer, McpRequest
+from toolcrib.clients.stdio import address_of
 from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.core.messages import Elicitation, Log, Progress
@@ -22,44 +24,44 @@ class McpTools(Executor):
     """The executor of `mcp` Tools."""
 
     def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
-        self._client, self._secrets = McpClient(http_client), secrets
+        self._bridges = WithBridges(http_client)
+        self._client, self._secrets = McpClient(self._bridges), secrets
 
     def probe(self, revision: Revision) -> Probe:
         endpoint = revision.endpoint
         assert endpoint
 
         async def list_tools() -> None:
-            await self._client.list_tools(endpoint.url, await header_values(endpoint.headers, self._secrets, []))
+            await self._client.list_tools(*await address_of(revision, self._secrets, []))
 
-        return Probe(("mcp", endpoint.model_dump_json()), list_tools)
+        return Probe(("mcp", endpoint.stdio and revision.server, endpoint.model_dump_json()), list_tools)
 
     async def run(self, job: Job) -> Content:
         definition, endpoint = job.revision.definition, job.revision.endpoint
         assert definition.mcp and endpoint
-        headers = await header_values(endpoint.headers, self._secrets, job.secrets)
+        url, headers = await address_of(job.revision, self._secrets, job.secrets, job.caller)
         params: Json = {"name": definition.mcp.tool, "arguments": job.arguments}
         if trace := tracing.carrier():
             params["_meta"] = trace
         request = McpRequest("tools/call", params, job.max_output, definition.parameters, job.proceed)
         if job.relay:
             request = _heard(request, job.relay)
-        answer = await self._client.call_tool(endpoint.url, headers, job.caller, request)
+        answer = await self._client.call_tool(url, headers, job.caller, request)
         if (answer.result or {}).get("resultType") == "input_required":
-            send = functools.partial(self._client.call_tool, endpoint.url, headers, job.caller)
+            send = functools.partial(self._client.call_tool, url, headers, job.caller)
             answer = await _continued(answer, request, send)
         return content_of(answer.result or {}, answer.data)
 
     async def read(self, job: Job, uri: str) -> Content:
         """Reads a resource that a call of the job's tool linked to."""
-        endpoint = job.revision.endpoint
-        assert endpoint
-        headers = await header_values(endpoint.headers, self._secrets, job.secrets)
+        url, headers = await address_of(job.revision, self._secrets, job.secrets, job.caller)
         request = McpRequest("resources/read", {"uri": uri}, job.max_output, None, job.proceed)
-        answer = await self._client.call_tool(endpoint.url, headers, job.caller, request)
+        answer = await self._client.call_tool(url, headers, job.caller, request)
         return resource_content_of(answer.result or {})
 
     async def close(self) -> None:
         await self._client.close()
+        await self._bridges.close()
 
 
 def _heard(request: McpRequest, relay: Relay) -> McpRequest:

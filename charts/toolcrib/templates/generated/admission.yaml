@@ -246,8 +246,9 @@ spec:
   validations:
   - expression: (variables.kind == 'configmaps' && 'toolcrib.dev/state' in variables.labels) || (variables.kind
       == 'secrets' && request.name == 'toolcrib-digest-key' && variables.it.type == 'Opaque') || (variables.kind
-      == 'leases' && request.name.startsWith('toolcrib-')) || (variables.kind == 'tools' && variables.orphan) ||
-      (variables.kind in ['tools', 'controllerrevisions'] && 'toolcrib.dev' in variables.owners)
+      == 'secrets' && request.name.startsWith('toolcrib-stdio')) || (variables.kind == 'leases' && request.name.startsWith('toolcrib-'))
+      || (variables.kind == 'tools' && variables.orphan) || (variables.kind in ['tools', 'controllerrevisions']
+      && 'toolcrib.dev' in variables.owners)
     message: the Toolcrib operator writes only objects that are its own
     reason: Forbidden
 ---

@@ -50,10 +50,106 @@ spec:
               mcp:
                 properties:
                   url:
-                    description: The server's address.
+                    description: The address of a server that speaks Streamable HTTP.
                     maxLength: 2048
                     pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
                     type: string
+                  stdio:
+                    properties:
+                      command:
+                        description: The program and its arguments, with no shell. `$(NAME)` is replaced by that
+                          variable of `env`.
+                        items:
+                          maxLength: 4096
+                          pattern: ^[^\x00]*$
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                      image:
+                        maxLength: 512
+                        pattern: ^\S+$
+                        type: string
+                        description: The image to run it in. A cluster needs it. `toolcrib up` and `from_files`
+                          ignore it.
+                      env:
+                        description: Its environment variables.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              maxLength: 253
+                              pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                              type: string
+                            value:
+                              maxLength: 4096
+                              pattern: ^[^\x00]*$
+                              type: string
+                              description: A fixed value. `$(NAME)` in it is replaced by an earlier variable.
+                            valueFrom:
+                              properties:
+                                secretKeyRef:
+                                  properties:
+                                    name:
+                                      description: The object's name, in the same namespace.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      description: The key in its data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                  description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                    it starts the server again.'
+                              required:
+                              - secretKeyRef
+                              type: object
+                              description: A value from a Secret.
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of value, valueFrom
+                            rule: '(has(self.value) ? 1 : 0) + (has(self.valueFrom) ? 1 : 0) == 1'
+                        maxItems: 64
+                        type: array
+                      workingDir:
+                        maxLength: 4096
+                        pattern: ^[^\x00]*$
+                        type: string
+                        description: 'The folder that it starts in. Default: the image''s, or the one that Toolcrib
+                          was started in.'
+                      memory:
+                        description: 'The memory limit of its pod, for all of its processes together. Default: `512Mi`.'
+                        pattern: ^([0-9]+(?:\.[0-9]+)?)(m|k|M|G|Ki|Mi|Gi)?$
+                        x-kubernetes-int-or-string: true
+                      perUser:
+                        properties:
+                          max:
+                            description: 'How many users may have a process at once. Calls from further users are
+                              `unavailable`. Default: `10`.'
+                            maximum: 1000
+                            minimum: 1
+                            type: integer
+                          idle:
+                            description: 'How long a process is kept after its user''s last call. Default: `30m`.'
+                            maxLength: 32
+                            pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be above zero
+                              rule: duration(self) > duration('0s')
+                        type: object
+                        description: 'Gives each user a process of their own. Omitted: all callers share one.'
+                    required:
+                    - command
+                    type: object
+                    description: A server for Toolcrib to run, which speaks on standard input and output.
                   headers:
                     description: Headers to send.
                     items:
@@ -105,10 +201,13 @@ spec:
                         rule: '(has(self.value) ? 1 : 0) + (has(self.valueFrom) ? 1 : 0) == 1'
                     maxItems: 64
                     type: array
-                required:
-                - url
                 type: object
-                description: An MCP server, over Streamable HTTP.
+                x-kubernetes-validations:
+                - message: set exactly one of url, stdio
+                  rule: '(has(self.url) ? 1 : 0) + (has(self.stdio) ? 1 : 0) == 1'
+                - message: 'a stdio server takes no headers: give it what it needs in stdio.env'
+                  rule: has(self.url) || !has(self.headers)
+                description: An MCP server.
               openapi:
                 properties:
                   url:
@@ -493,6 +592,23 @@ spec:
                   type: string
                 description: The digests first seen, which count while `spec.accepted` is omitted.
                 type: object
+              process:
+                properties:
+                  crashes:
+                    description: How many times it has ended by itself, or failed to start.
+                    type: integer
+                  lastExit:
+                    description: How it last ended.
+                    type: string
+                  lastWords:
+                    description: The last 1,000 characters of its standard error, with Secrets and arguments masked.
+                    type: string
+                required:
+                - crashes
+                - lastExit
+                - lastWords
+                type: object
+                description: Set once a stdio server has crashed.
             type: object
             default:
               observedGeneration: -1

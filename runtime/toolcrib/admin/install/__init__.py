@@ -7,7 +7,7 @@ from toolcrib.resources import yamltext
 
 NAMESPACE = "toolcrib-system"
 OPERATOR = f"system:serviceaccount:{NAMESPACE}:toolcrib-operator"
-_WRITTEN = "admission.yaml", "namespace-labels.yaml", "roles.yaml"
+_WRITTEN = "admission.yaml", "namespace-labels.yaml", "roles.yaml", "stdio.yaml"
 
 
 def manifests() -> dict[str, str]:

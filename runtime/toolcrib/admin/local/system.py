@@ -106,6 +106,7 @@ class LocalSystem:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install.NAMESPACE}}
         bindings = [
             binding("toolcrib-operator", install.OPERATOR, None),
+            binding("toolcrib-stdio", install.OPERATOR, None),
             binding("system:auth-delegator", GATEWAY, None),
             binding("toolcrib-agent", GATEWAY, "default"),
             binding(_SECRETS_ROLE, GATEWAY, "default", "Role"),
@@ -122,7 +123,8 @@ class LocalSystem:
         variables = {REDIS_URL: self.redis_url, "TOOLCRIB_AUDIT_ARCHIVE": (home.path / "audit").as_uri()}
         # It is started before those who write records, so it is stopped after them, and archives their last ones.
         self.processes.start("archiver", sys.executable, "-m", "toolcrib", "archiver", "--key-folder=.", **variables)
-        self._start_toolcrib("operator", "operator", "--identity=local")
+        stdio = json.dumps({"directory": os.getcwd()})
+        self._start_toolcrib("operator", "operator", "--identity=local", TOOLCRIB_STDIO=stdio)
         variables |= {
             "TOOLCRIB_AUDIT_PUBLIC_KEY": str(home.path / "data/audit.pub"),
             "KUBECONFIG": str(self.kubeconfig),
@@ -143,11 +145,11 @@ class LocalSystem:
         self.home.write("gateway.json", json.dumps(access, indent=2))
         return access
 
-    def _start_toolcrib(self, name: str, *arguments: str) -> str:
+    def _start_toolcrib(self, name: str, *arguments: str, **environment: str) -> str:
         """Runs a `toolcrib` command with the kubeconfig and the port that belong to `name`, and gives its URL."""
         address, kubeconfig = f"127.0.0.1:{self.home.port(name)}", self.home.path / f"{name}.kubeconfig"
         command = sys.executable, "-m", "toolcrib", *arguments, f"--kubeconfig={kubeconfig}", f"--listen={address}"
-        self.processes.start(name, *command, **{REDIS_URL: self.redis_url})
+        self.processes.start(name, *command, **environment, **{REDIS_URL: self.redis_url})
         return f"http://{address}"
 
     def _start_redis(self) -> None:
