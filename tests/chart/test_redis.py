@@ -17,7 +17,9 @@ from tests.chart.chart import container, find, render
 from tests.harness import ROOT, run, until
 from toolcrib.admin.local import programs
 from toolcrib.clients.audit_streams import AuditStreams, Fact, Stream
+from toolcrib.clients.ledger import ListRead, Mark, Spend
 from toolcrib.clients.redis import Counted, RedisStore, Window
+from toolcrib.clients.redis_ledger import RedisLedger
 from toolcrib.core.errors import RedisUnavailable
 
 
@@ -129,6 +131,22 @@ async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothin
     async with bundled.running():
         able = {user: {name for name, use in USES.items() if await bundled.works(user, use)} for user in bundled.urls}
     assert able == {user: set() for user in able} | {"red": set(USES), "platform": {"outcomes"}}
+
+
+async def test_budgets_and_memory_work_under_a_namespaces_user_and_outlast_a_restart(bundled):
+    spend, lists = Spend("b", 6, 10, 60), [ListRead("l", 60)]
+    async with bundled.running(), bundled.store("red") as store:
+        ledger = RedisLedger(store, "red")
+        assert not await ledger.spend("refunded", [spend], commit=True)
+        await ledger.refund("refunded", [spend])
+        assert not await ledger.spend("kept", [spend], commit=True)
+        assert await ledger.open("call", lists, ["l"], 60, wait=True) == [[]]
+        await ledger.close("call", ["l"], [Mark("l", "value", 60)])
+        assert not await ledger.accept_loss()
+    async with bundled.running(), bundled.store("red") as store:
+        ledger = RedisLedger(store, "red")
+        assert (await ledger.spend("more", [spend], commit=True)).spent == 6
+        assert await ledger.open("call", lists, [], 0, wait=True) == [["value"]]
 
 
 async def test_auditors_read_the_trail_and_only_the_operator_keeps_it(bundled):

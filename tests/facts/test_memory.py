@@ -205,3 +205,15 @@ async def test_a_tool_cannot_change_the_arguments_that_are_remembered(offline):
     box.register(lambda ids: ids.reverse(), "find")
     await box.call("find", {"ids": [1, 2]}, ANN)
     assert [(await box.call("refund", {"id": id}, ANN)).status for id in (1, 2)] == ["ok", "denied"]
+
+
+async def test_a_writers_note_lasts_for_as_long_as_it_may_wait_for_its_user(replica, redis):
+    box = await replica(own("read", limits={"timeout": "10s"}), READING)
+    gate, lasts = Gate(box, "read"), []
+    for session, on_elicit in enumerate((None, input)):
+        call = asyncio.create_task(box.call("read", {}, Caller(session=str(session)), on_elicit=on_elicit))
+        await until(lambda: redis.client.keys("*:list-writers:*"))
+        lasts.append(round(redis.client.ttl(*redis.client.keys("*:list-writers:*")), -1))
+        call.cancel()
+        await asyncio.wait([call])
+    assert lasts == [40, 340] and not gate.opened.is_set()

@@ -13,7 +13,7 @@ user() {
 connect='+ping +select +multi +exec +discard'
 scripts='+eval +evalsha +script|load +script|exists'
 counts='+get +set +del +exists +incrby +decrby +expire +pexpire +pexpireat +pttl +time +info'
-counts="$counts +lindex +lpush +ltrim +hget +hmget +hgetall +hset +hdel +hincrby +hlen +hexists"
+counts="$counts +lindex +lrange +lpush +ltrim +hget +hmget +hgetall +hset +hdel +hincrby +hlen +hexists"
 counts="$counts +zadd +zrem +zcard +zcount +zscore +zrange +zrangebyscore +zremrangebyscore"
 read='+xrange +xrevrange +xinfo|stream +exists'
 trim='+xlen +xtrim +memory|usage'

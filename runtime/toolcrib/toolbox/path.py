@@ -38,7 +38,7 @@ from toolcrib.toolbox.limits.memory import MemoryBudget, footprint
 from toolcrib.toolbox.limits.rates import RateLimiter
 from toolcrib.toolbox.links import LinkReader, LinkStore, has_links
 from toolcrib.toolbox.redact import apply_redactions
-from toolcrib.toolbox.relay import CallRelay, Relays, time_for_answers
+from toolcrib.toolbox.relay import ANSWER_SECONDS, CallRelay, Relays, time_for_answers
 from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
@@ -157,7 +157,9 @@ class CallPath:
         return call.inquiry
 
     def _stake(self, call: Call) -> Stake:
-        call.stake = call.stake or Stake(self._inquiry(call))
+        call.stake = call.stake or Stake(
+            self._inquiry(call), ANSWER_SECONDS if call.listener and call.listener.on_elicit else 0
+        )
         return call.stake
 
     async def _decide(self, call: Call, *, has_slot: bool = False) -> None:

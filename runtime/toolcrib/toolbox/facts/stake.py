@@ -33,7 +33,9 @@ class Stake:
     Policies in DryRun take theirs in separate steps, whose failures are only noted. That way they change nothing.
     """
 
-    def __init__(self, inquiry: Inquiry) -> None:
+    def __init__(self, inquiry: Inquiry, overtime: float) -> None:
+        """`overtime` is how much longer than its tool's time-out the call may run."""
+        self._hold = overtime + _HOLD_SECONDS
         self._inquiry, self._id, self._sources = inquiry, inquiry.id, inquiry.sources
         self._taken_for: Decision | None = None
         self._spent: budgets.Owed = {}
@@ -73,7 +75,7 @@ class Stake:
             return
         assert decision.prepared
         known = (each for each in answers if isinstance(each, MemoryList) and type(answers[each]) is not Fault)
-        lists, hold = [each for each in known if enforced and each.enforced], decision.prepared.timeout + _HOLD_SECONDS
+        lists, hold = [each for each in known if enforced and each.enforced], decision.prepared.timeout + self._hold
         self._notes |= writes.keys()  # Before it asks: the ledger may take the notes and its answer be lost.
         try:
             found, waited = await self._sources.memory.reserve(
