@@ -1,4 +1,4 @@
-"""`test` and `replay`: try resources before they are merged."""
+"""`test`, and the options that it shares with `replay`."""
 
 import gc
 from pathlib import Path
@@ -15,14 +15,14 @@ Servers = Annotated[
 ]
 
 
-def _pairs(given: list[str] | None, option: str) -> dict[str, str]:
+def pairs(given: list[str] | None, option: str) -> dict[str, str]:
     if faulty := [each for each in given or () if "=" not in each]:
         raise BadParameter(f'"{faulty[0]}" has no "="', param_hint=option)
     return dict(each.split("=", 1) for each in given or ())
 
 
 def offers(servers: list[str] | None) -> dict[str, Path]:
-    return {name: Path(file) for name, file in _pairs(servers, "--server").items()}
+    return {name: Path(file) for name, file in pairs(servers, "--server").items()}
 
 
 async def test(
@@ -53,6 +53,3 @@ async def test(
             raise ToolcribError(f"cannot write {junit}: {error.strerror}") from None
     if run.failed or (strict and run.unexercised):
         raise Exit(1)
-
-
-def replay(): ...

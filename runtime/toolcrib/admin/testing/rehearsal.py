@@ -1,7 +1,7 @@
 """The real call path, with a stand-in for everything that would leave the process."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from opentelemetry.trace import Span
 
@@ -70,6 +70,16 @@ def _fits(mock: Mock, job: Job) -> bool:
     return mock.tool == job.name and mock.arguments.items() <= job.arguments.items()
 
 
+class _NoNetwork(HttpClient):
+    """Stands where the client for OPA would."""
+
+    def __init__(self) -> None:
+        """It needs none of a client's settings."""
+
+    def request(self, *_: Any, **__: Any) -> NoReturn:
+        raise AssertionError("a test case tried to send a request")
+
+
 class _Recorder(Telemetry):
     """Keeps each ending, in place of the audit trail and the metrics."""
 
@@ -98,7 +108,7 @@ class Rehearsal:
         # OPA is asked only about rules that have no answer here, and every rule has one.
         self._opa: dict[BoundRule, Sequence[Outcome]] = dict.fromkeys(opa_rules, (UNANSWERED,))
         ledger, known = LocalLedger(), Facts(catalogue.obstacle, self._opa)
-        sources = Sources(catalogue, known, HttpClient(), ledger, Memory(ledger, Sealer(self._store.key)), background)
+        sources = Sources(catalogue, known, _NoNetwork(), ledger, Memory(ledger, Sealer(self._store.key)), background)
         approvals = ApprovalService(self._store, background, None, "")
         self._path = CallPath(sources, RateLimiter(None, "", background), approvals, self._recorder)
         self._asked: tuple[str, Request] | None = None

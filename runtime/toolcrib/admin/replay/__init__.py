@@ -1,0 +1,1 @@
+"""`toolcrib replay`: recorded calls, judged again under other resources. Nothing runs, and nothing is guessed."""
