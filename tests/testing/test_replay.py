@@ -111,6 +111,11 @@ async def test_a_new_schema_or_a_grant_is_not_guessed_at_either(tmp_path, offlin
     assert fate(replayed(tmp_path, [record()], guarded, LOOK, policy("p", grant))) == "it depends on a lookup"
 
 
+def test_a_caller_who_can_have_no_memory_is_denied_whatever_it_would_hold(tmp_path):
+    rules = policy("p", ask("size(memory.m) > 0"), ask()), policy("q", remember("m"), tools=only("look"))
+    assert fate(replayed(tmp_path, [record()], tool("t"), LOOK, *rules)) == "denied"
+
+
 async def test_lookups_and_resumes_are_no_calls_of_their_own_and_a_lifted_rule_is_named(tmp_path, offline, recorded):
     rules = policy("p", ask("lookup('look', {'ok': true}).ok", by="Caller"), tools=only("t"))
     box = await offline(tool("t"), tool("hidden"), LOOK, rules, policy("q", tools=only("hidden")))
