@@ -82,8 +82,8 @@ def _print(done: "Replay", form: str, *, each: bool, namespaces: bool) -> None:
         return note(report.summary(done))
     if form == "json":
         return output.data(report.as_data(done), form)
-    rows = [*done.changes, *done.not_judged]
-    first = ["namespace"] if namespaces or len({row.namespace for row in rows}) > 1 else []
+    named = {row.namespace for row in done.changes} | {row.namespace for row in done.not_judged}
+    first = ["namespace"] if namespaces or len(named) > 1 else []
     if done.changes:
         output.table(report.by_rule_and_tool(done), [*first, "calls", "was", "now", "rule", "tool", "callers"])
         print()

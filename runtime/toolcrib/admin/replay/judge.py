@@ -96,18 +96,17 @@ class Judge:
             if decision.reason != Reason.NOT_OFFERED:
                 return _as_decided(decision)
             assert decision.prepared
+            fits_schema = call.passed_schema and call.revision == decision.prepared.hash
             known = call.arguments if hidden and isinstance(call.arguments, dict) else {}
             decision = reconsider(replace(decision, arguments=known), facts)
             unknown = self._unknown(decision, hidden or self._every_argument)
-            fits_schema = call.passed_schema and call.revision == decision.prepared.hash
 
         doubt = None if fits_schema else Judgement(None, why=_HIDDEN)
         if unknown:
             decision, rule = self._at_best(decision, unknown, facts)
-            doubt = doubt or (rule and Judgement(None, rule.id, unknown[rule]))
-        if decision.refusal:
-            return doubt or _as_decided(decision)
-        if not (decision.verdict.limits or decision.charges or unknown):
+            if rule and not doubt:
+                doubt = Judgement(None, rule.id, unknown[rule])
+        if decision.refusal or not (decision.verdict.limits or decision.charges or unknown):
             return doubt or _as_decided(decision)
         return self._limited(call, decision, unknown, doubt)
 
@@ -194,9 +193,9 @@ class Judge:
             yield Claim(f"{self._name}/{key}", amount, amount, limit, period, rule.id)
         for rule in unknown:
             if budget := rule.spec.budget:
-                whose, limit = subject(budget.by, decision.request.caller, decision.request.name), budget.limit
-                most = amounts.millionths(limit) + 1
-                yield Claim(f"{self._name}/{rule.counter}:{whose}", 0, most, most - 1, seconds(budget.per), rule.id)
+                key = f"{rule.counter}:{subject(budget.by, decision.request.caller, decision.request.name)}"
+                limit = amounts.millionths(budget.limit)
+                yield Claim(f"{self._name}/{key}", 0, limit + 1, limit, seconds(budget.per), rule.id)
 
 
 def _no_obstacle(_: object) -> None:

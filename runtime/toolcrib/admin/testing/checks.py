@@ -22,7 +22,7 @@ def failure(expect: Expectation, observed: Observed) -> list[str]:
     ending = observed.ending
     result, cause = ending.result, _unevaluable(ending)
     wanted = {name: getattr(expect, name) for name in type(expect).model_fields if name in expect.model_fields_set}
-    got = {"status": result.status, "reason": result.reason, "rule": ending.rule}
+    got: Json = {"status": result.status, "reason": result.reason, "rule": ending.rule}
     if "fails_closed" in wanted:
         got["fails_closed"] = cause is not None
     if "dry_run" in wanted:
