@@ -8,7 +8,7 @@ import pytest
 from tests.facts.shop import ANN, budget, deny, only, remember
 from tests.harness import policy, tool, toolcrib, until
 from tests.testing.shop import ask, namespace, rate, resource, saved, within
-from toolcrib import Caller, ToolcribError
+from toolcrib import Caller
 from toolcrib.admin.offline import Resources
 from toolcrib.admin.replay import tally, windows
 from toolcrib.admin.replay.tally import Replay
@@ -189,8 +189,7 @@ def test_each_namespace_has_its_own_resources_labels_and_limits(tmp_path):
         ("a", "allowed", "limited", "cluster:base/rules[0]"): 1,
         ("c", "allowed", "asked", "p/rules[0]"): 2,
     }
-    with pytest.raises(ToolcribError, match="labels of a are not known"):
-        replayed(tmp_path, records, baseline, tool("t"))
+    assert "labels are not known" in fate(replayed(tmp_path, records[:2], baseline, tool("t")))
     assert fate(replayed(tmp_path, records[:2], baseline, tool("t"), labels={"stage": "prod"})) == "limited"
 
 

@@ -83,6 +83,9 @@ class Judge:
             return Judgement(None, why=f"the tools of its ToolServer are not known: give --server {server}=FILE")
         if not self._snapshot.tools:
             return Judgement(None, why="the files have no Tool for its namespace")
+        if self._namespace.undecided:
+            why = "its namespace's labels are not known: add the Namespace to the files, or give --namespace-label"
+            return Judgement(None, self._namespace.undecided[0], why)
         caller, hidden = call.caller, call.hidden()
         facts = Facts(_no_obstacle, self._opa, _NoAnswers(self._snapshot.policies, caller), call.time)
         if hidden == frozenset():

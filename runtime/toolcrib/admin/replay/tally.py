@@ -11,7 +11,6 @@ from toolcrib.admin.offline import Resources
 from toolcrib.admin.replay.judge import Judge, Judgement
 from toolcrib.admin.replay.records import RecordedCall
 from toolcrib.admin.replay.windows import Windows
-from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
 
@@ -70,15 +69,8 @@ class Replay:
         return max((self._judge_in(name).longest_window for name in namespaces), default=0)
 
     def _judge_in(self, name: str | None) -> Judge:
-        if name in self._judges:
-            return self._judges[name]
-        namespace = self._resources.namespace(name, self._labels)
-        if namespace.undecided:
-            raise ToolcribError(
-                f"{namespace.undecided[0]} selects namespaces by label, and the labels of {name or 'the namespace'} "
-                "are not known. Add its Namespace to the files, or give --namespace-label"
-            )
-        self._judges[name] = Judge(name or "", namespace, self._windows)
+        if name not in self._judges:
+            self._judges[name] = Judge(name or "", self._resources.namespace(name, self._labels), self._windows)
         return self._judges[name]
 
     def add(self, record: Json) -> Change | None:
