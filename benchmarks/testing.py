@@ -43,7 +43,11 @@ def record_calls(client, namespace, count):
             record = {
                 "time": datetime.fromtimestamp(at, UTC).isoformat(),
                 "tool": f"t{n % 53 % 50}" if n % 10 else "refund",
-                "revision": "0" * 16, "status": "ok", "reason": "ok", "rule": None, "seconds": 0.01,
+                "revision": "0" * 16,
+                "status": "ok",
+                "reason": "ok",
+                "rule": None,
+                "seconds": 0.01,
                 "caller": {"agent": "support", "user": f"u-{n // 10 % 1000}", "session": f"s-{n // 10}"},
                 "arguments": {"order": f"A{n}", "amount": n % 211, "note": "The parcel came late."},
                 "result": "Done. " * 20,

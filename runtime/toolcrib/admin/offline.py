@@ -11,9 +11,10 @@ from toolcrib.policy.policy import BoundRule
 from toolcrib.policy.snapshot import PolicySet, Snapshot
 from toolcrib.resources import manifests
 from toolcrib.resources.base import API_VERSION
-from toolcrib.resources.kinds import CONFIG_MAP, POLICY, SERVER, TOOL, labels_of
+from toolcrib.resources.kinds import CLUSTER_POLICY, CONFIG_MAP, NAMESPACE, POLICY, SERVER, TOOL, labels_of
 from toolcrib.resources.manifests import Manifest, Problem
 from toolcrib.resources.server import SERVER_LABEL, Offer, ToolServerSpec
+from toolcrib.state.cluster_policies import PREFIX
 from toolcrib.state.compile import compile_tool
 from toolcrib.state.format import ToolState, Unreadable
 from toolcrib.toolbox.sources.folder import Folder, compile_items
@@ -73,7 +74,7 @@ class Resources:
     def rules(self) -> Iterator[RulePlace]:
         """Every rule in the files, whichever namespaces it applies in. Call it once `namespace` has checked them."""
         for manifest in self._ours:
-            if manifest.resource["kind"].endswith(POLICY.name):
+            if manifest.resource["kind"] in (POLICY.name, CLUSTER_POLICY.name):
                 yield from _places(manifest)
 
     def namespace(self, name: str | None, labels: Mapping[str, str] | None, assumed: Collection[str] = ()) -> Namespace:
@@ -87,7 +88,7 @@ class Resources:
         chosen = [_fully_rolled_out(each) for each in self._manifests if _is_for(each, name, labels is None)]
         if labels is not None:
             about = {"name": name or "default", "labels": dict(labels)}
-            chosen.append(Manifest({"kind": "Namespace", "metadata": about}, Path(), self._ours[0].node))
+            chosen.append(Manifest(NAMESPACE.new(about), Path(), self._ours[0].node))
         folders, problems = compile_items(list(chosen), merge=True)
         _check(problems)
         folder = folders[0] if folders else Folder()
@@ -161,7 +162,7 @@ def _namespace(manifest: Manifest) -> str:
 
 
 def _is_for(manifest: Manifest, namespace: str | None, with_labels: bool) -> bool:
-    if manifest.resource.get("kind") == "Namespace":
+    if manifest.resource.get("kind") == NAMESPACE.name:
         return with_labels and namespace in (None, _metadata(manifest).get("name"))
     return namespace is None or _namespace(manifest) in ("", namespace)
 
@@ -175,7 +176,7 @@ def _fully_rolled_out(manifest: Manifest) -> Manifest:
 
 
 def _places(manifest: Manifest) -> Iterator[RulePlace]:
-    name = ("" if manifest.resource["kind"] == POLICY.name else "cluster:") + _metadata(manifest)["name"]
+    name = ("" if manifest.resource["kind"] == POLICY.name else PREFIX) + _metadata(manifest)["name"]
     for index, rule in enumerate(manifest.resource["spec"]["rules"]):
         line = manifests.descend(manifest.node, ("spec", "rules", index))[0]
         yield RulePlace(str(manifest.file), line, f"{name}/rules[{index}]", rule["action"])

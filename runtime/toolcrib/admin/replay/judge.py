@@ -29,8 +29,11 @@ from toolcrib.toolbox.facts import budgets
 from toolcrib.toolbox.limits.rates import window_of
 
 _OUTCOMES: dict[str, Outcome] = {
-    "ok": "allowed", "pending": "asked", "denied": "denied",
-    "invalid": "invalid", "unavailable": "unavailable",
+    "ok": "allowed",
+    "pending": "asked",
+    "denied": "denied",
+    "invalid": "invalid",
+    "unavailable": "unavailable",
 }
 _HIDDEN = "its arguments were masked or cut"
 _UNRECORDED = Halt("unavailable", Reason.NOT_RUNNABLE, "It was not recorded.")

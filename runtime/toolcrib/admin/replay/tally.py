@@ -13,11 +13,11 @@ from toolcrib.admin.replay.records import RecordedCall
 from toolcrib.admin.replay.windows import Windows
 from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
+from toolcrib.toolbox.links import READ
 
 MAX_ROWS = 10_000
 """Past this many, further callers are added up as one, and past twice as many, further tools and rules."""
 OTHERS = "(others)"
-_READ = "resources/read"
 _APPROVALS_KEPT = 20_000
 _NEVER_FIRST = {Reason.ALREADY_RAN, Reason.UNKNOWN_APPROVAL, Reason.ARGUMENTS_DIFFER}
 _STILL_OPEN = ("pending", "limited", "unavailable", "invalid")
@@ -87,7 +87,7 @@ class Replay:
         time, name = call.time.timestamp(), call.namespace or self._namespace
         if time >= self._until or self._namespace not in (None, name):
             return None
-        if call.lookup_for or call.tool == _READ or self._is_follow_up(call):
+        if call.lookup_for or call.tool == READ or self._is_follow_up(call):
             return None
         judgement = self._judge_in(name).judge(call)
         return self._count(call, judgement, name or "") if time >= self._since else None

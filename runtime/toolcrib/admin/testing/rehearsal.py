@@ -31,6 +31,7 @@ from toolcrib.toolbox.facts.inquiry import Sources
 from toolcrib.toolbox.facts.memory import Memory
 from toolcrib.toolbox.facts.sealing import Sealer
 from toolcrib.toolbox.limits.rates import RateLimiter
+from toolcrib.toolbox.links import LinkStore
 from toolcrib.toolbox.path import CallPath
 from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
@@ -110,7 +111,8 @@ class Rehearsal:
         ledger, known = LocalLedger(), Facts(catalogue.obstacle, self._opa)
         sources = Sources(catalogue, known, _NoNetwork(), ledger, Memory(ledger, Sealer(self._store.key)), background)
         approvals = ApprovalService(self._store, background, None, "")
-        self._path = CallPath(sources, RateLimiter(None, "", background), approvals, self._recorder)
+        rates = RateLimiter(None, "", background)
+        self._path = CallPath(sources, rates, approvals, self._recorder, LinkStore(None, ""))
         self._asked: tuple[str, Request] | None = None
         """The latest call that was held for approval."""
 
