@@ -20,6 +20,7 @@ NAMES = [
     "propagation",
     "baseline",
     "commands",
+    "testing",
     "audit",
     "page",
     "scale",

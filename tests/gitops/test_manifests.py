@@ -37,6 +37,7 @@ async def rendered(values, namespace, chart):
     [
         ("refund.yaml", "", "", None),
         ("refund-rules.yaml", "args.amount", "args.amuont", "refund-rules.yaml:7"),
+        ("refund-rules.yaml", "> 100", "> 1000", "FAIL tests/refund.yaml:9"),
         ("kustomization.yaml", "  - refund-rules.yaml\n", "", "refund-rules"),
     ],
 )
@@ -44,7 +45,8 @@ async def test_the_repositorys_ci_passes_it_and_catches_mistakes(tmp_path, file,
     path = shutil.copytree(REPOSITORY, tmp_path / "copy") / "tools" / file
     path.write_text(path.read_text().replace(old, new))
     (workflow,) = example("tools-repository/.github/workflows/lint.yaml")
-    done = await shell(workflow["jobs"]["lint"]["steps"][-1]["run"], cwd=tmp_path / "copy", check=not fault)
+    script = "\n".join(step["run"] for step in workflow["jobs"]["lint"]["steps"] if "name" in step)
+    done = await shell(script, cwd=tmp_path / "copy", check=not fault)
     assert not fault or (done.returncode == 1 and fault in done.stdout)
 
 

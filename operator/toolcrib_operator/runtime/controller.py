@@ -56,12 +56,12 @@ class Controller:
             for watched in settings.namespaces or [None]  # type: ignore[list-item]
         }
         """The informers of each watched namespace. The one key is None if all namespaces are watched."""
+        self._audit = AuditRecorder(cluster, self._by_namespace, leader)
         self._cluster_policies = ClusterToolPolicyReconciler(
             cluster, settings.namespaces, functools.partial(self._scope, ""), self._namespaces
         )
         self.informers = [pair for informers in self._by_namespace.values() for pair in informers.items()]
         self.informers += self._cluster_policies.informers
-        self._audit = AuditRecorder(cluster, self._by_namespace, leader)
         metrics.QUEUED.set_function(self._queue.__len__)
 
     async def aclose(self) -> None:

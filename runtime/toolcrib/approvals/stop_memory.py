@@ -1,6 +1,5 @@
 """What has ended an approval since it was asked for, though it may no longer show in the tools and policies."""
 
-import time
 from collections import deque
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,7 +7,7 @@ from datetime import datetime
 from toolcrib.approvals import revocation
 from toolcrib.approvals.store import Store
 from toolcrib.approvals.tally import phase_of
-from toolcrib.core import jsontext
+from toolcrib.core import clock, jsontext
 from toolcrib.core.caches import keep
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
@@ -66,7 +65,7 @@ class StopMemory:
             return False
         standing = {jsontext.canonical(policy.record): policy for policy in policies.all if policy.is_stop}
         new = standing.keys() - self._standing
-        self._stops.extend((time.time(), standing[key]) for key in new)
+        self._stops.extend((clock.epoch(), standing[key]) for key in new)
         self._policies, self._standing = policies, set(standing)
         return bool(new)
 
@@ -80,5 +79,5 @@ class StopMemory:
             cause = revocation.DELETED
         else:
             return False
-        keep(self._withdrawn, spec["name"], (time.time(), cause), _REMEMBERED)
+        keep(self._withdrawn, spec["name"], (clock.epoch(), cause), _REMEMBERED)
         return True

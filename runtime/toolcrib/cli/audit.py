@@ -13,7 +13,7 @@ from typer import Context, Exit, Option
 
 from toolcrib.cli import output
 from toolcrib.cli.audit_output import Form, Printer
-from toolcrib.cli.options import ClusterOptions
+from toolcrib.cli.options import ClusterOptions, Connection
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.masking import printable
 from toolcrib.core.result import Status
@@ -22,17 +22,17 @@ if TYPE_CHECKING:
     from toolcrib.admin.audit import Query, Trail
 
 Event = enum.StrEnum("Event", ["call", "decision", "approval", "change", "stop", "loss"])
-_WHEN = "An age such as 90d or 15m, or a time such as 2030-01-31T09:00Z."
+WHEN = "An age such as 90d or 15m, or a time such as 2030-01-31T09:00Z."
 _LAST, _BATCH = 100, 1000
 _QUIET_SECONDS = 2
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def _progress() -> Iterator[Callable[[object], None]]:
+def progress() -> Iterator[Callable[[object], None]]:
     """Says where long work has got to: on one line of a terminal, or now and then in a log."""
     due, terminal = time.monotonic() + _QUIET_SECONDS, sys.stderr.isatty()
 
@@ -61,7 +61,7 @@ async def audit(
     rule: Annotated[str | None, Option(help="Only calls that this rule applied to: POLICY/rules[N].")] = None,
     approval: Annotated[str | None, Option(help="Only this approval's story.")] = None,
     text: Annotated[str, Option(help="Only records that hold each of these words, in either case.")] = "",
-    since: Annotated[str | None, Option(help=_WHEN)] = None,
+    since: Annotated[str | None, Option(help=WHEN)] = None,
     until: Annotated[str | None, Option(help="Only records from before this age or time.")] = None,
     limit: Annotated[int | None, Option(min=0, help="Print the last this many. Default: 100, or all --since.")] = None,
     everywhere: Annotated[bool, Option("--all-namespaces", "-A", help="Every namespace, deleted ones too.")] = False,
@@ -77,19 +77,22 @@ async def audit(
         if given := [name for name in command.params if _was_typed(command, name)]:
             raise ToolcribError(f"options go after `{command.invoked_subcommand}`, not before it: {', '.join(given)}")
         return
-    period = _period(since, until)
-    async with Trail.open(warn=_note) as trail:
-        if everywhere:
-            namespaces = await trail.namespaces()
-        elif connection.namespace:
-            namespaces = [connection.namespace]
-        else:
-            async with connection.cluster() as cluster:
-                namespaces = [cluster.namespace]
+    times = period(since, until)
+    async with Trail.open(warn=note) as trail:
+        namespaces = await chosen_namespaces(trail, connection, everywhere=everywhere)
         exact = tool, user, agent, tenant, status, approver, rule, approval
-        query = Query(namespaces, [str(each) for each in event or ()], *exact, text, *period)
+        query = Query(namespaces, [str(each) for each in event or ()], *exact, text, *times)
         last = limit if limit is not None or since else _LAST
         await _print(trail, query, last, Printer(form, namespaces=everywhere), follow=follow)
+
+
+async def chosen_namespaces(trail: "Trail", connection: Connection, *, everywhere: bool) -> list[str]:
+    if everywhere:
+        return await trail.namespaces()
+    if connection.namespace:
+        return [connection.namespace]
+    async with connection.cluster() as cluster:
+        return [cluster.namespace]
 
 
 def _was_typed(command: Annotated[Context, Option()], name: str) -> bool:
@@ -97,7 +100,7 @@ def _was_typed(command: Annotated[Context, Option()], name: str) -> bool:
     return source is not None and source.name == "COMMANDLINE"
 
 
-def _period(since: str | None, until: str | None) -> tuple[float, float]:
+def period(since: str | None, until: str | None) -> tuple[float, float]:
     from toolcrib.admin.audit import moment
 
     start, end = moment(since) if since else -math.inf, moment(until) if until else math.inf
@@ -108,7 +111,7 @@ def _period(since: str | None, until: str | None) -> tuple[float, float]:
 
 async def _print(trail: "Trail", query: "Query", last: int | None, printer: Printer, *, follow: bool) -> None:
     ends, entries, more = await trail.ends(query) if follow else None, [], None
-    with _progress() as show:
+    with progress() as show:
         if last is None:
             async for entry in trail.scan(query, ends=ends, progress=lambda time: show(time.date())):
                 entries.append(entry)
@@ -119,9 +122,9 @@ async def _print(trail: "Trail", query: "Query", last: int | None, printer: Prin
             entries, more = await trail.page(query, last, ends=ends, progress=lambda time: show(time.date()))
             entries.reverse()
     if more:
-        _note(f"These are the last {last}. For earlier records, give --since or raise --limit.")
+        note(f"These are the last {last}. For earlier records, give --since or raise --limit.")
     elif last != 0 and (count := await trail.out_of_reach(query)):
-        _note(f"{count} earlier records are no longer in Redis. To read the archive too, set TOOLCRIB_AUDIT_ARCHIVE.")
+        note(f"{count} earlier records are no longer in Redis. To read the archive too, set TOOLCRIB_AUDIT_ARCHIVE.")
     printer.print(entries)
     if ends is not None:
         async for entries in trail.follow(query, ends, _report):
@@ -129,13 +132,13 @@ async def _print(trail: "Trail", query: "Query", last: int | None, printer: Prin
 
 
 def _report(trouble: str | None) -> None:
-    _note(f"{trouble} (still trying)" if trouble else "Redis is back.")
+    note(f"{trouble} (still trying)" if trouble else "Redis is back.")
 
 
 async def verify(
     key: Annotated[Path, Option(envvar="TOOLCRIB_AUDIT_PUBLIC_KEY", help="The file of the archiver's public key.")],
     namespace: Annotated[str | None, Option("--namespace", "-n", help="Default: every namespace.")] = None,
-    since: Annotated[str | None, Option(help=f"Leave out what is older. {_WHEN}")] = None,
+    since: Annotated[str | None, Option(help=f"Leave out what is older. {WHEN}")] = None,
     until: Annotated[str, Option(help="The archive must have been sealed at this age or time, or later.")] = "15m",
 ) -> None:
     """Check that nothing in $TOOLCRIB_AUDIT_ARCHIVE was lost or changed. Exits with 1 if anything was."""
@@ -147,7 +150,7 @@ async def verify(
         raise ToolcribError(f"set {ARCHIVE} to the address of the archive")
     check = Verification(archive, keys.public(key), moment(since) if since else -math.inf, moment(until))
     problems = 0
-    with _progress() as show:
+    with progress() as show:
         async for problem in check.problems(namespace, lambda name: show(f"{name.stream} of {name.day}")):
             output.say(printable(problem))
             problems += 1

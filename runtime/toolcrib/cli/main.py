@@ -15,13 +15,16 @@ from toolcrib.cli import (
     ledger,
     local,
     operator,
+    replay,
     revisions,
     serve,
     servers,
     status,
     stops,
+    testing,
     tools,
     ui,
+    usage,
 )
 from toolcrib.cli.archiver import archiver
 from toolcrib.cli.options import with_groups_expanded
@@ -31,6 +34,7 @@ from toolcrib.core.errors import ToolcribError
 COMMANDS: list[Callable[..., Any]] = [
     *(local.up, local.down, operator.operator, archiver),
     *(files.lint, files.export, tools.list_, tools.call, tools.explain),
+    *(testing.test, replay.replay),
     serve.serve,
     *(stops.disable, stops.enable, ledger.accept_loss),
     *(status.status, revisions.history, revisions.diff, revisions.promote, revisions.rollback, servers.accept),
@@ -82,7 +86,8 @@ for command in COMMANDS:
     app.command(command.__name__.rstrip("_").replace("_", "-"))(_blocking(with_groups_expanded(command)))
 trail = typer.Typer(rich_markup_mode=None)
 trail.callback(invoke_without_command=True)(_blocking(with_groups_expanded(audit.audit)))
-trail.command()(_blocking(audit.verify))
+for command in (audit.verify, usage.rules, usage.unused):
+    trail.command(command.__name__)(_blocking(with_groups_expanded(command)))
 app.add_typer(trail, name="audit")
 
 

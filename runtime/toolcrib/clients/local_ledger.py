@@ -1,13 +1,13 @@
 """A ledger in this process, for a Toolbox that has no cluster."""
 
 import asyncio
-import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from toolcrib.clients import ledger
 from toolcrib.clients.ledger import Ledger, ListBusy, ListFull, ListRead, Mark, Shortfall, Spend
+from toolcrib.core import clock
 
 
 @dataclass
@@ -33,10 +33,9 @@ class _Budget:
 
 
 class LocalLedger(Ledger):
-    """Budgets and memory that last as long as the process. `clock` gives seconds."""
+    """Budgets and memory that last as long as the process."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._budgets: dict[str, _Budget] = {}
         self._lists: dict[str, dict[str, float]] = {}
         """When each value ends."""
@@ -77,7 +76,7 @@ class LocalLedger(Ledger):
         return [list(self._live(read.key, now)) for read in reads]
 
     async def close(self, call: str, writes: Sequence[str], marks: Sequence[Mark]) -> None:
-        now = self._clock()
+        now = clock.monotonic()
         for key, value, seconds in marks:
             values = self._lists[key] = self._live(key, now)
             values[value] = max(values.get(value, 0), now + seconds)
@@ -93,7 +92,7 @@ class LocalLedger(Ledger):
 
     def _swept(self) -> float:
         """The time. Whenever the keys have doubled in number, those that have run out are dropped first."""
-        now = self._clock()
+        now = clock.monotonic()
         if len(self._budgets) + len(self._lists) > self._sweep_at:
             for budget in self._budgets.values():
                 budget.expire(now)

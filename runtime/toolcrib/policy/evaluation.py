@@ -9,13 +9,13 @@ expression that gives a value has no questions left, whatever it was denied on t
 """
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple, NoReturn, Self
 
 from msgspec import Struct
 from pydantic_core import to_json
 
-from toolcrib.core import jsontext
+from toolcrib.core import clock, jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.core.result import Halt
@@ -82,7 +82,7 @@ class Evaluation:
         result: Any = None,
     ) -> None:
         self._arguments, self._sensitive, self._caller = arguments, sensitive, caller
-        self._answers, self._now, self._result = answers, now or datetime.now(UTC), result
+        self._answers, self._now, self._result = answers, now or clock.now(), result
         self._values: dict[tuple[Expression, int], Any] = {}
         self.questions: set[Question] = set()
         """What is still to be fetched."""

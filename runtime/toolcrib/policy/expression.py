@@ -4,14 +4,14 @@ import functools
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Protocol
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
 from pydantic_core import to_json
 
-from toolcrib.core import jsontext
+from toolcrib.core import clock, jsontext
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import Json
 from toolcrib.policy import references, url
@@ -188,7 +188,7 @@ class Expression:
         if "tool" in self.inputs:
             data["tool"] = tool
         if "now" in self.inputs:
-            data["now"] = now or datetime.now(UTC)
+            data["now"] = now or clock.now()
         try:
             evaluated = self._program.eval(data=data)
             value = evaluated.plain_value()

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -107,18 +107,23 @@ _JSON_HINTS = [
 ]
 
 
-def read(file: Path) -> Iterator[Manifest | Problem]:
+Unwrap = Callable[[Any, Path, yaml.Node, str], Iterator[Manifest | Problem]]
+
+
+def read(file: Path, unwrap: Unwrap | None = None) -> Iterator[Manifest | Problem]:
+    """`unwrap` finds what each document holds. By default that is resources, as a cluster would store them."""
+    unwrap = unwrap or _unwrap
     try:
         content = sys.stdin.buffer.read() if file is STDIN else file.read_bytes()
         text = content.decode(json.detect_encoding(content))
         if not text.strip():  # Read as no resources, it would lift the policies that it held.
             yield Problem(str(file), 1, "the file is empty, as a failed write leaves it: fill it or delete it")
         elif file.suffix.lower() == ".json" or (file is STDIN and re.match(r'\s*{\s*"', text)):
-            yield from _unwrap(_json(text), file, _json_node(text), "")
+            yield from unwrap(_json(text), file, _json_node(text), "")
         else:
             obstacle = next((cause for pattern, cause in _LAYOUTS if pattern.search(text)), "")
             for document, node in yamltext.documents(text):
-                yield from _unwrap(document, file, node, obstacle)
+                yield from unwrap(document, file, node, obstacle)
     except yaml.MarkedYAMLError as error:
         yield _explained(error, file, text)
     except yaml.reader.ReaderError as error:

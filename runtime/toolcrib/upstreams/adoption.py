@@ -97,7 +97,7 @@ def plan(server: Json, spec: ToolServerSpec, offer: Offer | None, owned: dict[st
     # A document in a ConfigMap changes only when its owner edits it, so that edit needs no accepting.
     result = Plan(pins=digests if written_by_owner else first_seen)
     accepted = spec.accepted or result.pins
-    owner, prefix = server["metadata"]["name"], _prefix(server, spec)
+    owner, prefix = server["metadata"]["name"], prefix_of(server, spec)
     known_as = {
         name: (name, prefix + name, resource_name(owner, name))
         for name in sorted(definitions.keys() | (offer.skipped if offer else ()))
@@ -162,7 +162,7 @@ def _unmatched(spec: ToolServerSpec, known_as: dict[str, tuple[str, str, str]], 
             yield f'template.sensitive "{entry}"'
 
 
-def _prefix(server: Json, spec: ToolServerSpec) -> str:
+def prefix_of(server: Json, spec: ToolServerSpec) -> str:
     return f"{default_name(server['metadata']['name'])}_" if spec.prefix is None else spec.prefix
 
 
@@ -213,7 +213,7 @@ def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, annot
     labels = template.pop("labels", {}) | {SERVER_LABEL: owner}
     if sensitive := _arguments_holding(definition, set(template.pop("sensitive", ()))):
         template["sensitive"] = sensitive
-    content: Json = template | _as_spec(definition) | {"name": _prefix(server, spec) + name}
+    content: Json = template | _as_spec(definition) | {"name": prefix_of(server, spec) + name}
     if "http" in content and content["http"].get("method", "GET") in ("GET", "HEAD"):
         content["annotations"] = {"readOnlyHint": True}  # The method is part of what was accepted.
     if "read_only" in spec.template.model_fields_set:  # Even `false`, for a server whose hints are not to be trusted.

@@ -71,7 +71,7 @@ class Discovery:
                     if spec.mcp.stdio and bridge:
                         url, headers = bridge.of(spec.mcp.stdio)
                     tools = await self._mcp.list_tools(url, headers)
-                    offer = _of_mcp(server, tools)
+                    offer = of_mcp(server, tools)
                     offer.skipped.update(await self._survey.unsupported(url, headers, tools))
                 else:
                     assert spec.openapi
@@ -107,7 +107,7 @@ class Discovery:
                 raise openapi.InvalidDocument("the document is over the limit of 16 MiB") from None
 
 
-def _of_mcp(server: str, tools: list[dict[str, object]]) -> Offer:
+def of_mcp(server: str, tools: list[dict[str, object]]) -> Offer:
     offer = Offer({}, {})
     for tool in tools:
         name = str(tool.get("name"))

@@ -4,12 +4,12 @@ import asyncio
 import itertools
 import math
 import secrets
-import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from toolcrib.clients.redis import Counted, RedisStore, Window
+from toolcrib.core import clock
 from toolcrib.core.background import Background
 from toolcrib.core.errors import RedisUnavailable
 from toolcrib.core.reasons import Reason
@@ -52,7 +52,7 @@ class RateLimiter:
 
     async def charge(self, decision: Decision, charges: Charges) -> Charges:
         """Counts the call against the limits that have yet to. Raises Halt if it is over one, and then none do."""
-        limits = ((_window(rule, decision.request), rule) for rule in decision.verdict.limits)
+        limits = ((window_of(rule, decision.request), rule) for rule in decision.verdict.limits)
         owed = [(window, rule) for window, rule in limits if window.key not in charges.windows]
         if full := await self._take([pair for pair in owed if pair[1].enforced]):
             wait, rule = full
@@ -70,7 +70,7 @@ class RateLimiter:
 
     def waive(self, decision: Decision, charges: Charges) -> Charges:
         """Marks the call's present limits as paid. An approved call was counted when it asked, perhaps elsewhere."""
-        paid = {_window(rule, decision.request).key for rule in decision.verdict.limits}
+        paid = {window_of(rule, decision.request).key for rule in decision.verdict.limits}
         return charges._replace(windows=charges.windows | paid)
 
     async def _take(self, limits: list[tuple[Window, BoundRule]]) -> tuple[float, BoundRule] | None:
@@ -97,12 +97,12 @@ class RateLimiter:
     def _waits(self, windows: Sequence[Window]) -> list[float]:
         def wait(window: Window) -> float:
             calls = self._calls.get(window.key, ())
-            return max(0, calls[-window.calls].end - time.monotonic()) if len(calls) >= window.calls else 0
+            return max(0, calls[-window.calls].end - clock.monotonic()) if len(calls) >= window.calls else 0
 
         return [wait(window) for window in windows]
 
     def _count(self, windows: Sequence[Window], id: str) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         for window in windows:
             calls = self._calls.setdefault(window.key, deque())
             calls.append(Counted(window.key, id, now + window.seconds))
@@ -117,7 +117,7 @@ class RateLimiter:
 
     async def _check(self, redis: RedisStore) -> None:
         """Runs while any call is in a window, since Redis can restart while this process makes no calls at all."""
-        while time.monotonic() < self._busy_until:
+        while clock.monotonic() < self._busy_until:
             try:
                 if not await redis.remembers(self._namespace):
                     self._missed = True
@@ -139,11 +139,11 @@ class RateLimiter:
             self._missed = True
 
     def _in_windows(self) -> Iterator[Counted]:
-        now = time.monotonic()
+        now = clock.monotonic()
         return (call for calls in list(self._calls.values()) for call in list(calls) if call.end > now)
 
 
-def _window(rule: BoundRule, request: Request) -> Window:
+def window_of(rule: BoundRule, request: Request) -> Window:
     limit = rule.spec.rate_limit
     assert limit
     whose = subject(limit.by, request.caller, request.name) or ANONYMOUS

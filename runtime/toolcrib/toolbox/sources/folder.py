@@ -129,11 +129,14 @@ KINDS = {
 
 
 def compile_files(files: Iterable[Path], *, merge: bool) -> tuple[list[Folder], list[Problem]]:
+    return compile_items([item for file in files for item in manifests.read(file)], merge=merge)
+
+
+def compile_items(items: list[Manifest | Problem], *, merge: bool) -> tuple[list[Folder], list[Problem]]:
     """With `merge`, the resources count as all that one namespace has."""
     folders: dict[str, Folder] = {}
     problems = []
     elsewhere = None if merge else Endpoint(url="http://elsewhere")
-    items = [item for file in files for item in manifests.read(file)]
     for item in sorted(items, key=lambda item: isinstance(item, Problem) or item.resource.get("kind") != SERVER.name):
         if isinstance(item, Problem):
             problems.append(item)

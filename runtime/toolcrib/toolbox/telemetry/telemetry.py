@@ -16,6 +16,7 @@ from toolcrib.core.result import Result
 from toolcrib.toolbox.call import Call
 from toolcrib.toolbox.telemetry import metrics
 from toolcrib.toolbox.telemetry.canary_counts import CanaryCounts
+from toolcrib.toolbox.telemetry.hits import count_hits
 from toolcrib.toolbox.telemetry.record import RecordMaker, describe
 from toolcrib.toolbox.telemetry.sink import Sink
 
@@ -41,6 +42,8 @@ class Telemetry:
         decision = call.decision
         name = decision.request.name if decision.tool or call.approval else ""  # A model can make up any number.
         metrics.count(name, result.status, result.reason, seconds)
+        if decision.verdict.outcomes:
+            count_hits(call, rule)
         if decision.prepared and decision.prepared.canary_key:
             self._canary_counts.count(decision.prepared.canary_key, result)
         if sinks := [*self._streams, self._log] if log.isEnabledFor(logging.INFO) else self._streams:

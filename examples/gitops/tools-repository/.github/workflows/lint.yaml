@@ -18,3 +18,6 @@ jobs:
         run: |
           toolcrib lint --strict tools
           kustomize build tools | toolcrib lint --strict -
+      # With --strict, a rule that no case exercises fails too.
+      - name: Test
+        run: toolcrib test --strict tests -f tools
