@@ -14,6 +14,7 @@ from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
 from toolcrib.gateway import streams
 from toolcrib.gateway.auth import identity, oidc
+from toolcrib.gateway.auth.login import Login
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ async def test_the_caller_comes_from_the_token_and_only_the_session_from_a_heade
     token = await account(space)
     groups = ["system:serviceaccounts", f"system:serviceaccounts:{space.name}", "system:authenticated"]
     expected = {"agent": "bot", "user": f"system:serviceaccount:{space.name}:bot", "groups": groups, "session": "s1"}
-    assert await callers(gateway, token, {"Toolcrib-Session": "s1", "Toolcrib-User": "root"}) == expected
+    assert await callers(gateway, token, {"Toolcrib-Session": "s1"}) == expected
     assert await gateway.code(token, "/v1/calls", body={"name": "echo", "caller": {"user": "root"}}) == 400
     assert await gateway.code(token, headers={"Toolcrib-Session": "s" * 129}) == 400
     async with Cluster(space.system.kubeconfig, namespace=f"{space.name}-b") as cluster:
@@ -147,7 +148,7 @@ async def test_each_caller_gets_its_own_list(alone, issuer):
 
 
 async def test_foreign_origins_and_large_bodies_are_refused(alone, issuer):
-    gateway = await alone(tool("echo"), origins=["https://app.example"], login=("https://gw.example", issuer.url))
+    gateway = await alone(tool("echo"), origins=["https://app.example"], login=Login("https://gw.example", issuer.url))
     token, origins = issuer.token(), ("https://app.example", "http://localhost:1", "http://localhost.example", "null")
     assert [await gateway.code(token, headers={"Origin": origin}) for origin in origins] == [200, 200, 403, 403]
 

@@ -20,7 +20,7 @@ class Accounts:
     def __init__(self, cluster: Cluster, audience: str) -> None:
         self._cluster, self._audience = cluster, audience
 
-    async def check(self, token: str, claims: Json) -> Caller:
+    async def check(self, token: str, claims: Json, vouching: bool = False) -> Caller:
         namespace, audience, meant = self._cluster.namespace, self._audience, claims.get("aud")
         # A token that is meant for another service is passed on to nobody, not even to the API server.
         if audience not in (meant if isinstance(meant, list) else [meant]):
@@ -30,13 +30,14 @@ class Accounts:
         name = user.get("username", "")
         if not (status.get("authenticated") and audience in status.get("audiences", ()) and name.startswith(_ACCOUNT)):
             raise Refusal(401, "The token is not a valid token of a service account.")
-        action = {"namespace": namespace, "group": GROUP, "resource": "tools", "verb": "call"}
         subject = {"user": name} | {field: user[field] for field in ("uid", "groups", "extra") if field in user}
-        access = await self._review("authorization", "SubjectAccessReview", subject | {"resourceAttributes": action})
-        if not access["allowed"]:
+        if not await self._may(subject, "call"):
             raise Refusal(
                 403, f'{name} may not call tools in "{namespace}". Bind the role toolcrib-caller to it there.'
             )
+        if vouching and not await self._may(subject, "vouch"):
+            advice = "Bind the role toolcrib-user-voucher to it there."
+            raise Refusal(403, f'{name} may not name a user with Toolcrib-User in "{namespace}". {advice}')
         agent = name.removeprefix(_ACCOUNT).removeprefix(f"{namespace}:")
         return Caller(user=name, groups=user.get("groups", ()), agent=agent)
 
@@ -44,6 +45,11 @@ class Accounts:
         """Raises ClusterError if the gateway's own account may not ask for reviews."""
         await self._ask("authentication", "TokenReview", {"token": "probe"})
         await self._ask("authorization", "SubjectAccessReview", {"user": "probe", "resourceAttributes": {}})
+
+    async def _may(self, subject: Json, verb: str) -> bool:
+        action = {"namespace": self._cluster.namespace, "group": GROUP, "resource": "tools", "verb": verb}
+        access = await self._review("authorization", "SubjectAccessReview", subject | {"resourceAttributes": action})
+        return bool(access["allowed"])
 
     async def _review(self, group: str, kind: str, spec: Json) -> Json:
         try:

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jwt
 
@@ -44,12 +44,16 @@ class Identity:
     person: bool
     """Whether its word counts as the user's confirmation."""
     expires: float = math.inf
-    recheck: Callable[[], Awaitable[object]] | None = None
-    """Raises Refusal once the token is no longer accepted."""
+    recheck: Callable[[], Awaitable[object]] | None = field(default=None, repr=False)
+    """Raises Refusal once the token is no longer accepted. It holds the token, so `repr` leaves it out."""
 
 
 Check = Callable[[str, Json], Awaitable[Caller]]
 """Takes a token and its claims, which are not yet verified."""
+AccountCheck = Callable[[str, Json, bool], Awaitable[Caller]]
+"""Also takes whether the account is vouching for a user, which needs a right of its own."""
+_Key = tuple[str, bool]
+"""An `Authorization` header, and whether it is vouching. An account may be accepted for one use and not the other."""
 
 
 @dataclass(slots=True)
@@ -64,23 +68,24 @@ class _Accepted:
 class Identities:
     """Authenticates tokens. One from any of `issuers` is a person's, and any other must be a service account's."""
 
-    def __init__(self, accounts: Check, issuers: Mapping[str, Check]) -> None:
+    def __init__(self, accounts: AccountCheck, issuers: Mapping[str, Check]) -> None:
         self._accounts, self._issuers = accounts, issuers
-        self._accepted: dict[str, _Accepted] = {}
-        self._checking: dict[str, asyncio.Task[Identity | Refusal]] = {}
+        self._accepted: dict[_Key, _Accepted] = {}
+        self._checking: dict[_Key, asyncio.Task[Identity | Refusal]] = {}
 
-    async def of(self, authorization: str) -> Identity:
+    async def of(self, authorization: str, vouching: bool = False) -> Identity:
         """The identity for an `Authorization` header. Raises Refusal.
 
         Requests with the same token share one check, or each expiry of the cache would send a burst to the API server.
         The check is a task of its own, so that a client who leaves does not cancel it for the others.
         """
-        known, now = self._accepted.get(authorization), time.time()
+        key = authorization, vouching
+        known, now = self._accepted.get(key), time.time()
         if known and now < known.fresh_until:
             return known.identity
-        if authorization not in self._checking and len(self._checking) < _MAX_CHECKS:
-            self._checking[authorization] = asyncio.create_task(self._check(authorization))
-        check = self._checking.get(authorization)
+        if key not in self._checking and len(self._checking) < _MAX_CHECKS:
+            self._checking[key] = asyncio.create_task(self._check(key))
+        check = self._checking.get(key)
         if check:
             await asyncio.wait([check], timeout=1 if known and now < known.usable_until else None)
         outcome = check.result() if check and check.done() else Outage("no answer yet")
@@ -91,25 +96,25 @@ class Identities:
             raise outcome
         return outcome
 
-    async def _check(self, authorization: str) -> Identity | Refusal:
+    async def _check(self, key: _Key) -> Identity | Refusal:
         try:
-            identity = await self._identify(authorization)
+            identity = await self._identify(*key)
         except Outage as outage:
             log.warning("cannot check a token: %s", outage.cause)
             return outage
         except Refusal as refusal:
-            self._accepted.pop(authorization, None)
+            self._accepted.pop(key, None)
             return refusal
         finally:
-            del self._checking[authorization]
-        self._accepted.pop(authorization, None)
+            del self._checking[key]
+        self._accepted.pop(key, None)
         if len(self._accepted) >= _MAX_KEPT:
             del self._accepted[next(iter(self._accepted))]
         limits = (min(time.time() + seconds, identity.expires) for seconds in (FRESH_SECONDS, OUTAGE_SECONDS))
-        self._accepted[authorization] = _Accepted(identity, *limits)
+        self._accepted[key] = _Accepted(identity, *limits)
         return identity
 
-    async def _identify(self, authorization: str) -> Identity:
+    async def _identify(self, authorization: str, vouching: bool) -> Identity:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Refusal(401, "Send a token, as `Authorization: Bearer TOKEN`.")
@@ -125,5 +130,5 @@ class Identities:
         if expires <= time.time():
             raise Refusal(401, "The token has expired.")
         personal = self._issuers.get(issuer) if isinstance(issuer, str) else None
-        caller = await (personal or self._accounts)(token, claims)
-        return Identity(caller, bool(personal), expires, functools.partial(self.of, authorization))
+        caller = await (personal(token, claims) if personal else self._accounts(token, claims, vouching))
+        return Identity(caller, bool(personal), expires, functools.partial(self.of, authorization, vouching))

@@ -21,6 +21,8 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 REFETCH_SECONDS = 5.0
 _KEYS_SECONDS = 300
 _ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]
+_CLIENT_CLAIMS = ("azp", "client_id", "cid", "appid")
+"""OpenID's name for the client, OAuth's, Okta's, and that of Entra's version 1 tokens."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Provider:
     tenant_claim: str | None = None
     permissions_claim: str | None = None
     ca_file: Path | None = None
+    resource: str | None = None
+    """The URL by which MCP clients know the gateway. A token for it is as good as one for `audience`."""
 
 
 class People:
@@ -54,6 +58,7 @@ class People:
         usual = "" if provider.user_claim == "email" else f"{provider.issuer}#"
         self._prefix = "" if provider.user_prefix == "-" else provider.user_prefix or usual
         self._provider = provider
+        self._audiences = [each for each in (provider.audience, provider.resource) if each]
         self._keys: list[jwt.PyJWK] = []
         self._fetched = self._tried = -math.inf
         self._failure: Exception | None = None
@@ -68,14 +73,14 @@ class People:
         for key in keys:
             try:
                 claims = jwt.decode(
-                    token, key, _ALGORITHMS, audience=provider.audience, issuer=provider.issuer, leeway=30
+                    token, key, _ALGORITHMS, audience=self._audiences, issuer=provider.issuer, leeway=30
                 )
-                return self._caller(claims)
+                return self._caller(claims, token)
             except jwt.PyJWTError as error:
                 cause = str(error)
         raise Refusal(401, f"The token is not valid: {cause}.")
 
-    def _caller(self, claims: Json) -> Caller:
+    def _caller(self, claims: Json, token: str) -> Caller:
         provider = self._provider
         name, tenant = claims.get(provider.user_claim), claims.get(provider.tenant_claim or "")
         if not name or not isinstance(name, str):
@@ -86,6 +91,9 @@ class People:
             raise Refusal(401, 'User names that begin with "system:" are kept for Kubernetes.')
         if not isinstance(tenant, str | None):
             raise Refusal(401, f'The claim "{provider.tenant_claim}" must be text.')
+        if _overflowed(claims, provider.groups_claim):
+            cause = "The token lists no groups, because the user is in more than the issuer puts in a token."
+            raise Refusal(403, f"{cause} Have the issuer send only this application's groups, or use roles.")
         groups = _texts(claims, provider.groups_claim)
         if provider.required_group not in groups:
             raise Refusal(403, f'Only the group "{provider.required_group}" may call tools here.')
@@ -96,7 +104,8 @@ class People:
             tenant=tenant,
             groups=[group for group in groups if not group.startswith("system:")],
             permissions=permissions,
-            agent=f"oidc/{claims.get('azp') or claims.get('client_id') or 'unknown'}",  # No service account has a "/".
+            agent=f"oidc/{_client(claims)}",  # No service account has a "/".
+            token=token,
         )
 
     async def _keys_named(self, name: object) -> list[jwt.PyJWK]:
@@ -139,6 +148,26 @@ def _secure_url(text: str) -> URL:
     if url.scheme != "https" and (url.scheme != "http" or url.host not in LOOPBACK):
         raise ValueError(f"{text} is not an https URL")
     return url
+
+
+def _client(claims: Json) -> str:
+    """Who holds the token. In an `act` claim (RFC 8693) the outermost actor does, and any within it are history."""
+    if (actor := claims.get("act")) is None:
+        return _first_text(claims, *_CLIENT_CLAIMS) or "unknown"
+    if isinstance(actor, dict) and (name := _first_text(actor, "sub", *_CLIENT_CLAIMS)):
+        return name
+    raise Refusal(401, 'The claim "act" must be an object that names the agent in "sub".')
+
+
+def _first_text(claims: Json, *names: str) -> str | None:
+    return next((value for value in map(claims.get, names) if value and isinstance(value, str)), None)
+
+
+def _overflowed(claims: Json, name: str) -> bool:
+    """In place of too many groups, Entra sends `hasgroups`, or a pointer to where they could be fetched."""
+    elsewhere = claims.get("_claim_names")
+    pointer = isinstance(elsewhere, dict) and name in elsewhere
+    return not claims.get(name) and (pointer or (name == "groups" and bool(claims.get("hasgroups"))))
 
 
 def _texts(claims: Json, name: str, *, spaced: bool = False) -> list[str]:
