@@ -17,7 +17,7 @@ from tests.browser import page  # noqa: F401
 from tests.gateway import rig
 from tests.harness import inline, names, run, samples, tool, until
 
-WHO = 'def run(context):\n    return {"user": context.caller.user, "agent": context.caller.agent}'
+WHO = 'def execute(ctx):\n    return {"user": ctx.caller.user, "agent": ctx.caller.agent}'
 
 
 @pytest.fixture
