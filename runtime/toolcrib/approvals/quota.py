@@ -34,6 +34,8 @@ class Usage(NamedTuple):
 
 
 MAX_PER_CALLER, MAX_IN_ALL = Usage(500, 4 * 2**20), Usage(10_000, 64 * 2**20)
+MAX_PER_VOUCHER = Usage(5000, 32 * 2**20)
+"""For all the users that one agent names. It could otherwise fill the store by naming more."""
 KEPT_PER_CALLER, KEPT_IN_ALL = Usage(100, 2**20), Usage(2000, 16 * 2**20)
 UNKNOWN_KEPT_SECONDS = 24 * 3600
 

@@ -16,7 +16,7 @@ from toolcrib.approvals.tally import current_status, phase_of, unbound, with_pha
 from toolcrib.clients.redis import RedisStore
 from toolcrib.core import clock, jsontext
 from toolcrib.core.background import Background
-from toolcrib.core.caller import Caller
+from toolcrib.core.caller import Caller, VouchedCaller
 from toolcrib.core.errors import ClusterError, RedisUnavailable
 from toolcrib.core.jsontext import Json
 from toolcrib.core.reasons import Reason
@@ -157,7 +157,7 @@ class ApprovalService:
         self.store.prune()
         self._creating.append(entry := (label, quota.size_of(approval)))
         try:
-            self._check_room(label)
+            self._check_room(label, caller)
             await self.store.check_guard(approval)
             await charge()
             created = await self.store.create(approval)
@@ -165,14 +165,21 @@ class ApprovalService:
             self._creating.remove(entry)
         await self._bind(created)
 
-    def _check_room(self, label: str) -> None:
+    def _check_room(self, label: str, caller: Caller) -> None:
         known = self.store.known
         own, coming = known.of_caller(label), [size for whose, size in self._creating if whose == label]
         if sum(current_status(item)["phase"] in OPEN for item in own) + len(coming) > MAX_PENDING:
             text = f"You already have {MAX_PENDING} calls waiting for approval."
             raise Halt("limited", Reason.TOO_MANY_PENDING, text, advice=" Wait for those; do not send more.")
+        agents: list[int] = []
+        if type(caller) is VouchedCaller:
+            names = (
+                name for name, item in known.by_name.items() if item["spec"]["caller"].get("agent") == caller.agent
+            )
+            agents = [*(known.sizes[name] for name in names), *(size for _, size in self._creating)]
         for whose, limit, sizes in (
             ("one caller", quota.MAX_PER_CALLER, [*(known.sizes[item["metadata"]["name"]] for item in own), *coming]),
+            ("one agent's users", quota.MAX_PER_VOUCHER, agents),
             ("all callers", quota.MAX_IN_ALL, [*known.sizes.values(), *(size for _, size in self._creating)]),
         ):
             if quota.Usage(len(sizes), sum(sizes)).exceeds(limit):

@@ -30,6 +30,7 @@ async def serve(
     public_url: Annotated[str | None, _setting("PUBLIC_URL", "Lets MCP clients find the OIDC issuer.")] = None,
     oidc_issuer: Annotated[str | None, _setting("OIDC_ISSUER", "Also accept this issuer's JWTs.")] = None,
     oidc_audience: Annotated[str | None, _setting("OIDC_AUDIENCE", "Default: as --audience.")] = None,
+    oidc_scopes: Annotated[str, _setting("OIDC_SCOPES", "What MCP clients ask for, with spaces between.")] = "openid",
     oidc_required_group: Annotated[str, _setting("OIDC_REQUIRED_GROUP", "The group that may call tools.")] = "",
     oidc_user_claim: Annotated[str, _setting("OIDC_USER_CLAIM", "The claim that names the user.")] = "sub",
     oidc_user_prefix: Annotated[
@@ -52,6 +53,7 @@ async def serve(
     from toolcrib.gateway.app import Gateway
     from toolcrib.gateway.auth.accounts import Accounts, default_audience
     from toolcrib.gateway.auth.identity import Identities
+    from toolcrib.gateway.auth.login import Login
     from toolcrib.gateway.auth.oidc import People, Provider
     from toolcrib.resources.base import duration
     from toolcrib.toolbox.toolbox import Toolbox
@@ -71,10 +73,12 @@ async def serve(
         cluster = await stack.enter_async_context(connection.cluster())
         audience = audience or default_audience(cluster.namespace)
         accounts, issuers = Accounts(cluster, audience), {}
+        login = Login(public_url.rstrip("/"), oidc_issuer, oidc_scopes.split()) if public_url and oidc_issuer else None
         if oidc_issuer:
             provider = Provider(
                 *(oidc_issuer, oidc_audience or audience, oidc_required_group, oidc_user_claim, oidc_user_prefix),
                 *(oidc_groups_claim, oidc_groups_prefix, oidc_tenant_claim, oidc_permissions_claim, oidc_ca_file),
+                login.resource if login else None,
             )
             issuers[oidc_issuer] = People(provider).check
         toolbox = Toolbox.connect(cluster.namespace, None, connection.kubeconfig, context=connection.context)
@@ -83,7 +87,6 @@ async def serve(
             await accounts.confirm_rights()
         except ClusterError as error:
             raise ToolcribError(f"cannot review tokens (the ClusterRole system:auth-delegator): {error}") from None
-        login = (public_url.rstrip("/"), oidc_issuer) if public_url and oidc_issuer else None
         gateway = Gateway(box, Identities(accounts.check, issuers), wait, allow_origin or (), login, tool_search)
         stop = serving.stop_signal()
         if metrics_listen:

@@ -71,3 +71,10 @@ def in_share(key: str | None, salt: str, percent: int) -> bool:
         return False
     hashed = hashlib.blake2b(f"{salt}\0{key}".encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(hashed) % 100 < percent
+
+
+class VouchedCaller(Caller):
+    """A caller whose user an agent named to the gateway, with no token of that user's.
+
+    An agent can name any number of users, so what callers share is divided by agent for these, and not by user.
+    """

@@ -11,7 +11,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from toolcrib.core.errors import ClusterError
+from toolcrib.gateway.auth.delegation import USER, USER_TOKEN, for_user
 from toolcrib.gateway.auth.identity import Identities, Identity, Refusal
+from toolcrib.gateway.auth.login import METADATA_PATH, Login
 from toolcrib.gateway.mcp.http import McpHttp
 from toolcrib.gateway.request import SCOPE_KEY, AuthenticatedRequest, send_json
 from toolcrib.gateway.rest import SESSION, Rest
@@ -20,12 +22,11 @@ from toolcrib.toolbox.toolbox import Toolbox
 
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _SESSION = re.compile(r"[!-~]{1,128}")
-_METADATA = "/.well-known/oauth-protected-resource/mcp"
 log = logging.getLogger("toolcrib")
 
 
 class Gateway:
-    """An ASGI application, to be served inside `mcp.running()`. `login` is its public URL and its OIDC issuer."""
+    """An ASGI application, to be served inside `mcp.running()`. `login` tells clients where to sign in."""
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class Gateway:
         identities: Identities,
         wait: float,
         origins: Sequence[str] = (),
-        login: tuple[str, str] | None = None,
+        login: Login | None = None,
         tool_search: bool = False,
     ) -> None:
         self._box, self._identities, self.origins = box, identities, origins
@@ -44,9 +45,7 @@ class Gateway:
         """The fixed documents that need no token, by path."""
         challenge = "Bearer"
         if login:
-            url, issuer = login
-            self._public[_METADATA] = to_json({"resource": f"{url}/mcp", "authorization_servers": [issuer]})
-            challenge += f' resource_metadata="{url}{_METADATA}"'
+            self._public[METADATA_PATH], challenge = to_json(login.metadata()), login.challenge()
         self._refusal_headers = {401: [(b"www-authenticate", challenge.encode())], 429: [(b"retry-after", b"1")]}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,7 +79,10 @@ class Gateway:
         origin = headers.get("origin")
         if origin is not None and origin not in self.origins and not _LOCAL_ORIGIN.fullmatch(origin):
             raise Refusal(403, "Requests from this origin are not allowed.")
-        who = await self._identities.of(headers.get("authorization", ""))
+        if USER in headers or USER_TOKEN in headers:
+            who = await for_user(self._identities, headers)
+        else:
+            who = await self._identities.of(headers.get("authorization", ""))
         if SESSION in headers:
             who = _in_session(who, headers[SESSION])
         request = scope[SCOPE_KEY] = AuthenticatedRequest(who, headers, self._box.memory)

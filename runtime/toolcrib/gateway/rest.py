@@ -206,7 +206,7 @@ class Rest:
         return await self._box.resume(approval, who.caller, wait=given.wait, arguments=given.arguments)
 
     async def confirm(self, who: Identity, given: ConfirmRequest, approval: str) -> Result:
-        """Give the user's answer to a call that needs `by: Caller`. A service account can only decline."""
+        """Give the user's answer to a call that needs `by: Caller`. An agent that acts for no user can only decline."""
         if given.approve and not who.person:
             raise Refusal(403, "A service account cannot confirm its own call. An approver can approve it.")
         return await self._box.confirm(approval, who.caller, approve=given.approve, arguments=given.arguments)

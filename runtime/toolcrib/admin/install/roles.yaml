@@ -167,6 +167,16 @@ rules:
     resources: [tools]
     verbs: [call]
 ---
+# May name the user of a gateway call, and pass on that user's answers. It cannot vouch for approvers.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-user-voucher
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [tools]
+    verbs: [call, vouch]
+---
 # May read the audit trail on a page that signs people in.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable
 
-from toolcrib.core.caller import Caller
+from toolcrib.core.caller import Caller, VouchedCaller
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
@@ -18,6 +18,8 @@ _NOT_MARKS = bytes(set(range(256)) - set(b",{[:\\"))
 
 def owner(caller: Caller) -> Hashable:
     """Whose share a call comes out of. A user has one share, however many sessions and clients they open."""
+    if type(caller) is VouchedCaller:
+        return caller.agent
     return (caller.tenant, caller.user) if caller.user else (caller.tenant, caller.agent, caller.session)
 
 
