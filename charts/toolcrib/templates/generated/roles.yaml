@@ -369,6 +369,21 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: toolcrib-user-voucher
+  annotations:
+    helm.sh/resource-policy: keep
+rules:
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - tools
+  verbs:
+  - call
+  - vouch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: toolcrib-auditor
   annotations:
     helm.sh/resource-policy: keep
