@@ -1,6 +1,6 @@
 """The page's routes. It serves whoever `identify` names, and shows each of them only what they have a right to."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -43,7 +43,7 @@ def _refusal(error: ToolcribError) -> Response:
     return JSONResponse({"error": jsontext.encodable(str(error))}, _STATUSES.get(type(error), 422))
 
 
-def application(live: Live, identify: Identify) -> Starlette:
+def application(live: Live, identify: Identify, more: Sequence[BaseRoute] = ()) -> Starlette:
     """An address is `/SECTION[/NAMESPACE[/NAME]]`, and its data is at the same path under `/api`.
 
     Only `/api` needs a viewer. The rest is the same few files for everyone.
@@ -74,6 +74,7 @@ def application(live: Live, identify: Identify) -> Starlette:
         return Route(path, lambda _: FileResponse(STATIC / "index.html"))
 
     routes: list[BaseRoute] = [
+        *more,
         page("/"),
         Mount("/static", StaticFiles(directory=STATIC)),
         api("/session", session.session, session.Seen),

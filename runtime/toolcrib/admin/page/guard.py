@@ -69,3 +69,20 @@ class LaunchGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._refused(scope) or self._app)(scope, receive, send)
+
+
+class SameOrigin:
+    """Middleware against cross-site request forgery, for a page that knows people by a cookie.
+
+    Browsers name the sending page's origin on every request that can change something. A SameSite cookie would not be
+    enough alone, since it is also sent from the other subdomains of a company.
+    """
+
+    def __init__(self, app: ASGIApp, origin: str) -> None:
+        self._app, self._origin = app, origin
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["method"] not in ("GET", "HEAD") and Headers(scope=scope).get("origin") != self._origin:
+            app = _refusal(403, f"only a page of {self._origin} may send this")
+        await app(scope, receive, send)

@@ -58,5 +58,6 @@ async def change(visible: Visible, request: StopRequest) -> Json:
     if request.lift:
         await stops.enable(cluster, target)
     else:
-        await stops.disable(cluster, target, request.reason)
+        viewer = visible.viewer
+        await stops.disable(cluster, target, request.reason, by=viewer.name if viewer.vouched else None)
     return {}

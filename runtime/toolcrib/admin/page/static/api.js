@@ -11,6 +11,14 @@ addEventListener("hashchange", () => given() && location.reload());
 const PATIENCE = 20_000;
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+// Only the first navigation counts. The page goes on asking meanwhile, and each refusal would begin another sign-in.
+let leaving = false;
+export function leave(address) {
+  if (!leaving) location.assign(address);
+  leaving = true;
+}
+addEventListener("pageshow", () => { leaving = false; });
+
 /** Throws an Error with the answer's `status`. It is `passing` if the server, or the one behind it, is away. */
 export async function request(path, body) {
   const headers = { "Content-Type": "application/json" };
@@ -22,7 +30,7 @@ export async function request(path, body) {
   if (answer?.signIn) {
     const signIn = new URL(answer.signIn, location);
     signIn.searchParams.set("next", location.pathname + location.search);
-    location.assign(signIn);
+    leave(signIn);
   }
   const message = answer?.error ?? (response ? `The server answered ${response.status}.` : "Toolcrib is not answering.");
   throw Object.assign(new Error(message), { status: response?.status, passing: !response || response.status > 500 });

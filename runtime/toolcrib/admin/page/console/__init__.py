@@ -1,0 +1,1 @@
+"""The page as a service. People sign in by OIDC, and its account vouches for them."""
