@@ -13,7 +13,7 @@ export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resol
 
 // Only the first navigation counts. The page goes on asking meanwhile, and each refusal would begin another sign-in.
 let leaving = false;
-export function leave(address) {
+function leave(address) {
   if (!leaving) location.assign(address);
   leaving = true;
 }
@@ -34,6 +34,13 @@ export async function request(path, body) {
   }
   const message = answer?.error ?? (response ? `The server answered ${response.status}.` : "Toolcrib is not answering.");
   throw Object.assign(new Error(message), { status: response?.status, passing: !response || response.status > 500 });
+}
+
+/** A refusal may arrive before the answer does. Acting on it would sign the person straight back in. */
+export async function signOut(path) {
+  leaving = true;
+  const answer = await request(path, {}).finally(() => { leaving = false; });
+  leave(answer.location);
 }
 
 export const get = (path, query = {}) => request(`/api${path}?${new URLSearchParams(query)}`);

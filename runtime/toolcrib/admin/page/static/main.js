@@ -1,7 +1,7 @@
 // The frame around every view: the header, the banners, and which view the address asks for.
 
 import { go, here, navigate, path, scope } from "./address.js";
-import { get, leave, pause, request, serial } from "./api.js";
+import { get, pause, serial, signOut } from "./api.js";
 import { callsView } from "./calls.js";
 import { $, el, fill } from "./dom.js";
 import { policiesView, policyView } from "./policies.js";
@@ -57,8 +57,7 @@ const findNamespaces = () => get("/namespaces").then((found) => { ({ namespaces 
 
 picker.onchange = () => go(path(here().section, picker.value));
 picker.onfocus = findNamespaces;
-$("#sign-out").onclick = () => request(session.viewer.signOut, {}).then(
-  (answer) => leave(answer.location), (error) => fill($("#offline"), error.message));
+$("#sign-out").onclick = () => signOut(session.viewer.signOut).catch((error) => fill($("#offline"), error.message));
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || $("dialog")) return;
