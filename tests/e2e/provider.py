@@ -25,7 +25,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if asked := dict(parse_qsl(urlsplit(self.path).query)):
-            self.answer({}, 303, f"{asked['redirect_uri']}?{urlencode({'state': asked['state'], 'code': asked['nonce']})}")
+            self.answer(
+                {}, 303, f"{asked['redirect_uri']}?{urlencode({'state': asked['state'], 'code': asked['nonce']})}"
+            )
         else:
             keys = [jwt.algorithms.ECAlgorithm.to_jwk(KEY.public_key(), as_dict=True)]
             self.answer(ENDPOINTS | {"issuer": ISSUER, "keys": keys})

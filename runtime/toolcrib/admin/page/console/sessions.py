@@ -71,15 +71,18 @@ class Sessions:
             await self._cluster.request("DELETE", CONFIG_MAP.path(self._cluster.namespace, name))
         self._known.pop(name, None)
 
+    async def remove_expired(self) -> None:
+        for session in await self._list(LABEL):
+            if -clock.seconds_until(session["creationTimestamp"]) > self.seconds:
+                await self.end(session["name"])
+
     async def sweep(self) -> None:
         """Runs for ever, and removes what has expired."""
         while True:
             now = time.monotonic()
             self._known = {name: known for name, known in self._known.items() if now - known.checked < _SWEEP_SECONDS}
             try:
-                for session in await self._list(LABEL):
-                    if -clock.seconds_until(session["creationTimestamp"]) > self.seconds:
-                        await self.end(session["name"])
+                await self.remove_expired()
             except ClusterError as error:
                 log.warning("expired sessions could not be removed: %s", error)
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -116,7 +116,9 @@ class SignIn:
     async def _finish(self, request: Request) -> Response:
         cookie = f"attempt-{request.query_params.get('state')}"
         if not (began := self.cookies.get(request, cookie, _ATTEMPT_SECONDS)):
-            return _failed(f"The sign-in took over ten minutes, or did not begin at {self.origin} in this browser.", 400)
+            return _failed(
+                f"The sign-in took over ten minutes, or did not begin at {self.origin} in this browser.", 400
+            )
         response = await self._admit(request, Attempt(*began["attempt"]), began["next"])
         self.cookies.delete(response, cookie)
         return response
