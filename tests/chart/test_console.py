@@ -1,8 +1,10 @@
 """The console's part of the chart. tests/console runs it with what the chart gives it."""
 
 import pytest
+import yaml
 
 from tests.chart.chart import container, find, helm, render
+from tests.harness import samples
 
 CONSOLE = {"enabled": True, "url": "https://c.example:8443/", "oidc": {"issuer": "https://i.example", "clientId": "c"}}
 INGRESS = {"ingress": {"enabled": True, "tlsSecret": "tls"}}
@@ -11,6 +13,14 @@ BUCKET = {"archive": "s3://b/a", "credentialsSecret": "writer", "env": {"AWS_REG
 
 async def test_it_is_off_by_default():
     assert not [each for each in await render({}) if each["kind"] != "ClusterRole" and "toolcrib-console" in str(each)]
+
+
+async def test_the_manuals_values_give_it_the_clients_secret():
+    resources = await render(yaml.safe_load(samples("docs/how-to/console.md", "yaml")[0]))
+    reference = {"secretKeyRef": {"name": "console-oidc", "key": "clientSecret"}}
+    assert {"name": "TOOLCRIB_OIDC_CLIENT_SECRET", "valueFrom": reference} in container(resources, "toolcrib-console")[
+        "env"
+    ]
 
 
 async def test_it_is_reached_by_its_ingress_and_reads_the_audit_with_a_readers_credentials():

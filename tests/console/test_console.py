@@ -10,7 +10,7 @@ from playwright.async_api import expect
 from yarl import URL
 
 from tests.admin.pages import button
-from tests.admin.people import ask, offer_pay
+from tests.admin.people import CAROL, ask, offer_pay
 from tests.browser import faults_found_by_axe
 from tests.browser import page as page
 from tests.chart.chart import container, render
@@ -85,8 +85,8 @@ async def test_a_notice_leads_a_member_to_approve_once_and_an_outsider_cannot(
         await expect(page.locator("article")).to_contain_text("400")
         assert await page.evaluate("document.cookie") == ""
         await button(page, "Approve").click()
-        assert (await box.resume(name, wait=20)).status == "ok"
-        await box.resume(name)
+        assert (await box.resume(name, caller=CAROL, wait=20)).status == "ok"
+        await box.resume(name, caller=CAROL)
         await expect(page.locator("article")).to_contain_text("Succeeded")
     assert [call["amount"] for call in box.ran] == [400]
     ((who, decision),) = (await space.cluster.get(APPROVAL, name))["spec"]["decisions"].items()

@@ -20,6 +20,18 @@ rules:
 {{ include "toolcrib.binding" (list "toolcrib-console" . "ClusterRole" "toolcrib-console" $namespace "toolcrib-console") }}
 {{- end }}
 ---
+# What it reads outside namespaces. Without the namespaces' labels, it shows every cluster policy that may apply.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "toolcrib.metadata" (list "toolcrib-console-cluster" "" "access") }}
+rules:
+  - {apiGroups: [toolcrib.dev], resources: [clustertoolpolicies], verbs: [list, watch]}
+  {{- if .Values.clusterWide }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  {{- end }}
+---
+{{ include "toolcrib.binding" (list "toolcrib-console-cluster" "" "ClusterRole" "toolcrib-console-cluster" $namespace "toolcrib-console") }}
+---
 # RBAC cannot limit the console to its sessions and to emergency stops. This does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
