@@ -77,7 +77,7 @@ async def test_a_notice_leads_a_member_to_approve_once_and_an_outsider_cannot(
         assert "only members of oidc:finance" in refused.stderr
 
         await button(page, "Sign out").click()
-        await expect(page.get_by_role("heading")).to_have_text("You are signed out")
+        await expect(page.get_by_role("heading", name="You are signed out")).to_be_visible()
         assert await faults_found_by_axe(page) == []
         await page.goto(address)
         await provider.sign_in(page, "fay")
