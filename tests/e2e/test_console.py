@@ -51,8 +51,6 @@ async def start_provider(site):
 
 
 async def test_a_person_signs_in_and_approves_and_both_replicas_know_the_session(site):
-    if not site.routed:
-        pytest.skip("this cluster has no Services")
     await start_provider(site)
     ca, jar = (site.folder / "ca.crt").read_text(), {}
 
