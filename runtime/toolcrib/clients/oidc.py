@@ -26,6 +26,10 @@ class BadToken(ToolcribError):
     """A token is not the issuer's, or names nobody. The text never quotes it."""
 
 
+class GroupsLeftOut(BadToken):
+    """The user has groups, but the token does not say which."""
+
+
 class IssuerAway(ToolcribError):
     """The issuer cannot be reached, or its answer cannot be used."""
 
@@ -50,7 +54,7 @@ class Issuer:
         await self._keys_named(None)
         return self._metadata
 
-    async def claims(self, token: str, audience: str) -> Json:
+    async def claims(self, token: str, *audiences: str) -> Json:
         """Checks the signature, the issuer, the audience and the times."""
         cause = "the issuer has no such key"
         try:
@@ -59,7 +63,7 @@ class Issuer:
             keys = []
         for key in keys:
             try:
-                return jwt.decode(token, key, _ALGORITHMS, audience=audience, issuer=self.url, leeway=30)
+                return jwt.decode(token, key, _ALGORITHMS, audience=audiences, issuer=self.url, leeway=30)
             except jwt.PyJWTError as error:
                 cause = str(error)
         raise BadToken(f"The token is not valid: {cause}.")
@@ -127,6 +131,9 @@ class Naming:
         return self._user_prefix + name
 
     def groups(self, claims: Json) -> list[str]:
+        if _overflowed(claims, self._groups_claim):
+            cause = "The token lists no groups, because the user is in more than the issuer puts in a token."
+            raise GroupsLeftOut(f"{cause} Have the issuer send only this application's groups, or use roles.")
         groups = (self._groups_prefix + group for group in texts(claims, self._groups_claim))
         return [group for group in groups if not group.startswith("system:")]
 
@@ -136,6 +143,13 @@ def secure_url(text: str) -> URL:
     if url.scheme != "https" and (url.scheme != "http" or url.host not in LOOPBACK):
         raise ValueError(f"{text} is not an https URL")
     return url
+
+
+def _overflowed(claims: Json, name: str) -> bool:
+    """In place of too many groups, Entra sends `hasgroups`, or a pointer to where they could be fetched."""
+    elsewhere = claims.get("_claim_names")
+    pointer = isinstance(elsewhere, dict) and name in elsewhere
+    return not claims.get(name) and (pointer or (name == "groups" and bool(claims.get("hasgroups"))))
 
 
 def texts(claims: Json, name: str, *, spaced: bool = False) -> list[str]:
