@@ -56,6 +56,47 @@ gateway:
   nodeSelector: {}
   tolerations: []
 
+# The web page as a service, for people who sign in by OIDC.
+console:
+  enabled: false
+  replicas: 2
+  # Where browsers reach it, such as https://toolcrib.example.com. Notices link to it.
+  url: ""
+  oidc:
+    issuer: ""
+    # Register URL/auth/callback as its redirect URI. Quote an id that looks like a number.
+    clientId: ""
+    # A Secret in the release's namespace, with the key `clientSecret`. Without one, the console is a public client.
+    existingSecret: ""
+    # Some providers give groups only for the scope `groups`, and others refuse that scope.
+    scopes: [openid, email, profile]
+    # These four mean what the API server's --oidc-username-claim and its like do. If it has them, use the same values.
+    userClaim: sub
+    # Default: ISSUER#, or none for the claim email. "-" means none.
+    userPrefix: ""
+    groupsClaim: groups
+    groupsPrefix: ""
+    # A ConfigMap whose key `ca.crt` is the CA of the issuer's certificate.
+    caConfigMap: ""
+  # How long a sign-in lasts, from 1m to 24h. A change of groups at the provider takes as long to count.
+  session: 1h
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    # Default: the ingress controller's own certificate.
+    tlsSecret: ""
+  # If audit.archive is a bucket, one of these two must let the console read it.
+  archiveCredentialsSecret: ""
+  serviceAccountAnnotations: {}
+  env: {}
+  resources:
+    requests: {cpu: 20m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
 redis:
   # Runs one Redis for the installation.
   enabled: true
@@ -119,6 +160,8 @@ networkPolicy:
   enabled: false
   # NetworkPolicy peers that may reach a gateway, besides the pods of its own namespace.
   gatewayFrom: []
+  # Those that may reach the console, such as your ingress controller.
+  consoleFrom: []
   metricsFrom:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}

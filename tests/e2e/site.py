@@ -10,6 +10,9 @@ from tests.harness import ROOT, run, samples, secret, until
 from toolcrib.resources import yamltext
 
 SYSTEM, AGENTS, OTHER = "toolcrib-system", "agents", "other-team"
+CONSOLE, PROVIDER = "https://console.example", f"provider.{SYSTEM}.svc"
+OIDC = {"issuer": f"https://{PROVIDER}:8443", "clientId": "console", "caConfigMap": "provider"}
+OIDC |= {"userPrefix": "oidc:", "groupsPrefix": "oidc:"}
 _POST = """
 import json, sys, urllib.request
 url, token, body = json.load(sys.stdin)
@@ -35,7 +38,8 @@ class Site:
                 AGENTS: {"secrets": {"gateway": ["granted"], "operator": ["granted"]}, "stdioServers": True},
                 OTHER: {"gateway": {"enabled": False}},
             },
-            "networkPolicy": {"enabled": True},
+            "networkPolicy": {"enabled": True, "consoleFrom": [{"namespaceSelector": {}}]},
+            "console": {"enabled": True, "url": CONSOLE, "oidc": OIDC},
             "dashboard": {"enabled": True},
             "redis": {},
         }
@@ -78,6 +82,7 @@ class Site:
             await self.kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
         if not (await self.get("storageclasses"))["items"]:
             await self._add_volume()
+        await self._certify_provider()
         await self.install()
         await self.apply(secret("granted", key="granted-value"), secret("withheld", key="withheld-value"))
         await self.kubectl("create", "serviceaccount", "client")
@@ -95,6 +100,13 @@ class Site:
             data.chmod(0o777)
             spec = {"capacity": {"storage": size}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(data)}}
             await self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
+
+    async def _certify_provider(self):
+        """The console's pods mount the certificate, though only test_console.py starts the provider."""
+        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=provider -addext subjectAltName=DNS:{PROVIDER}"
+        await run("openssl", *request.split(), "-keyout", "ca.key", "-out", "ca.crt", cwd=self.folder)
+        for kind in "configmap provider --from-file=ca.crt", "secret tls provider --cert=ca.crt --key=ca.key":
+            await self.kubectl("create", *kind.split(), namespace=SYSTEM, cwd=self.folder)
 
     async def install(self):
         await self.page("helm install")

@@ -126,12 +126,12 @@ async def test_claims_make_the_caller_and_never_a_service_account(alone, issuer,
 
 
 async def test_keys_are_fetched_once_and_again_when_they_rotate(alone, issuer, monkeypatch):
-    monkeypatch.setattr(oidc, "REFETCH_SECONDS", 600)
+    monkeypatch.setattr("toolcrib.clients.oidc.REFETCH_SECONDS", 600)
     gateway, old = await alone(tool("echo")), issuer.token("old")
     assert set(await asyncio.gather(*(gateway.code(issuer.token(f"u{n}")) for n in range(20)))) == {200}
     issuer.rotate()
     assert await gateway.code(issuer.token()) == 401 and len(issuer.requests) == 2
-    monkeypatch.setattr(oidc, "REFETCH_SECONDS", 0)
+    monkeypatch.setattr("toolcrib.clients.oidc.REFETCH_SECONDS", 0)
     assert (await gateway.code(issuer.token()), await gateway.code(old)) == (200, 401)
 
 

@@ -25,7 +25,7 @@ trim='+xlen +xtrim +memory|usage'
   user operator "$connect +info +scan (%R~toolcrib:*:trial:* +hmget) (~toolcrib:*:audit $read $trim) \
     (~toolcrib:*:audit-events ~toolcrib-operator:* $read $trim +xadd +eval +hget +hset +hsetnx +hdel +hincrby +hscan) \
     (~toolcrib-archiver:* +get +set)"
-  user auditor "$connect +scan %R~toolcrib:*:audit %R~toolcrib:*:audit-events $read"
+  user auditor "$connect +scan %R~toolcrib:*:audit %R~toolcrib:*:audit-events $read (%R~toolcrib:*:trial:* +hmget)"
   for namespace; do
     own="toolcrib:$namespace"
     # Agents add calls, but cannot read, change or delete them, and cannot touch events. Their counts may have any

@@ -74,13 +74,17 @@ spec:
         matchLabels: {{- include "toolcrib.selector" (index . 1) | nindent 10 }}
 {{- end }}
 
-{{/* What a Deployment comes with. Takes a namespace, a component, and its Service's ports by name. */}}
+{{/* What a Deployment comes with. Takes a namespace, a component, its Service's ports by name, and perhaps
+its account's annotations. */}}
 {{- define "toolcrib.companions" -}}
 {{- $component := index . 1 -}}
 {{- $metadata := include "toolcrib.metadata" (list (print "toolcrib-" $component) (first .) $component) -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ $metadata }}
+{{- with slice . 3 | first }}
+  annotations: {{ toJson . }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

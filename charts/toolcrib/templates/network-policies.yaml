@@ -26,6 +26,14 @@ spec:
 ---
 {{ include "toolcrib.networkPolicy" (list .Release.Namespace "archiver" (dict "metrics" $policy.metricsFrom)) }}
 {{- end }}
+{{- if .Values.console.enabled }}
+{{- if and .Values.console.ingress.enabled (not $policy.consoleFrom) }}
+{{- fail "nothing could reach the console: name the pods of your ingress controller in networkPolicy.consoleFrom" }}
+{{- end }}
+{{- $clients = append $clients (dict "podSelector" (dict "matchLabels" (include "toolcrib.selector" "console" | fromYaml))) }}
+---
+{{ include "toolcrib.networkPolicy" (list .Release.Namespace "console" (dict "http" $policy.consoleFrom)) }}
+{{- end }}
 {{- range .Values.namespaces }}
 {{- $clients = append $clients (dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .))) }}
 {{- if (include "toolcrib.gateway" (list $ .) | fromJson).enabled }}

@@ -37,6 +37,9 @@ spec:
             {{- $image := include "toolcrib.container" (list . .Values.image) | fromYaml }}
             - name: TOOLCRIB_STDIO
               value: {{ dict "image" $image.image "pullPolicy" $image.imagePullPolicy "pullSecrets" .Values.imagePullSecrets | toJson | quote }}
+            {{- if and .Values.console.enabled (not (hasKey $operator.env "TOOLCRIB_CONSOLE_URL")) }}
+            - {name: TOOLCRIB_CONSOLE_URL, value: {{ quote .Values.console.url }}}
+            {{- end }}
             {{- include "toolcrib.env" $operator.env | indent 12 }}
           ports:
             - {name: metrics, containerPort: 9090}

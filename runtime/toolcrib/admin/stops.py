@@ -93,11 +93,12 @@ async def write(cluster: Cluster, kind: Kind, metadata: Json, spec: Json, namesp
     return await cluster.create(kind, kind.new(metadata, spec=spec), namespace)
 
 
-async def disable(cluster: Cluster, target: Target, reason: str = "") -> Json:
-    """Creates the stop, or renews it, and returns it."""
+async def disable(cluster: Cluster, target: Target, reason: str = "", by: str | None = None) -> Json:
+    """Creates the stop, or renews it, and returns it. `by` is the person for whom a service does so."""
     target, selector = await _selector(cluster, target)
     spec, metadata = await content(cluster, selector, reason)
     metadata["name"], metadata["annotations"][STOP_TARGET] = name_for(target), str(target)
+    metadata["annotations"] |= {BY: by} if by else {}
     old = await cluster.get(POLICY, metadata["name"])
     if old and _target_of(old) != str(target):  # Replacing a policy that only shares the name would lift it.
         metadata["name"] += f"-{jsontext.digest(str(target), 6)}"

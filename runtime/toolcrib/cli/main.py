@@ -27,6 +27,7 @@ from toolcrib.cli import (
     usage,
 )
 from toolcrib.cli.archiver import archiver
+from toolcrib.cli.console import console
 from toolcrib.cli.options import with_groups_expanded
 from toolcrib.cli.output import escaped
 from toolcrib.core.errors import ToolcribError
@@ -35,7 +36,7 @@ COMMANDS: list[Callable[..., Any]] = [
     *(local.up, local.down, operator.operator, archiver),
     *(files.lint, files.export, tools.list_, tools.call, tools.explain),
     *(testing.test, replay.replay),
-    serve.serve,
+    *(serve.serve, console),
     *(stops.disable, stops.enable, ledger.accept_loss),
     *(status.status, revisions.history, revisions.diff, revisions.promote, revisions.rollback, servers.accept),
     *(approvals.approvals, approvals.approve, approvals.deny, ui.ui),

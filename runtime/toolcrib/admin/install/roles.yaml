@@ -177,6 +177,29 @@ rules:
     resources: [tools]
     verbs: [call, vouch]
 ---
+# The console's own account. It checks each person's RBAC before it uses one of these rights for them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolcrib-console
+rules:
+  - apiGroups: [toolcrib.dev]
+    resources: [tools, toolpolicies, toolservers, toolcallapprovals]
+    verbs: [get, list, watch]
+  - apiGroups: [toolcrib.dev]
+    resources: [toolcallapprovals]
+    verbs: [patch, vouch]
+  # For emergency stops. The chart's admission policy toolcrib-console keeps it from writing any other policy.
+  - apiGroups: [toolcrib.dev]
+    resources: [toolpolicies]
+    verbs: [create, update, delete]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+---
 # May read the audit trail on a page that signs people in.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
