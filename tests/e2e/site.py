@@ -10,6 +10,9 @@ from tests.harness import ROOT, run, samples, secret, until
 from toolcrib.resources import yamltext
 
 SYSTEM, AGENTS, OTHER = "toolcrib-system", "agents", "other-team"
+CONSOLE, PROVIDER = "https://console.example", f"provider.{SYSTEM}.svc"
+OIDC = {"issuer": f"https://{PROVIDER}:8443", "clientId": "console", "caConfigMap": "provider"}
+OIDC |= {"userPrefix": "oidc:", "groupsPrefix": "oidc:"}
 _POST = """
 import json, sys, urllib.request
 url, token, body = json.load(sys.stdin)
@@ -35,7 +38,8 @@ class Site:
                 AGENTS: {"secrets": {"gateway": ["granted"], "operator": ["granted"]}, "stdioServers": True},
                 OTHER: {"gateway": {"enabled": False}},
             },
-            "networkPolicy": {"enabled": True},
+            "networkPolicy": {"enabled": True, "consoleFrom": [{"namespaceSelector": {}}]},
+            "console": {"enabled": True, "url": CONSOLE, "oidc": OIDC},
             "dashboard": {"enabled": True},
             "redis": {},
         }
@@ -71,13 +75,12 @@ class Site:
     async def open(self):
         for name in ("charts", "crds"):
             (self.folder / name).symlink_to(ROOT / name)
-        self.routed = bool((await self.get("services", namespace="kube-system"))["items"])
-        """Whether there is DNS, and Services work. If not, pods are reached by their addresses."""
         for name in (SYSTEM, AGENTS, OTHER):
             await self.kubectl("create", "namespace", name)
             await self.kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
         if not (await self.get("storageclasses"))["items"]:
             await self._add_volume()
+        await self._certify_provider()
         await self.install()
         await self.apply(secret("granted", key="granted-value"), secret("withheld", key="withheld-value"))
         await self.kubectl("create", "serviceaccount", "client")
@@ -96,11 +99,15 @@ class Site:
             spec = {"capacity": {"storage": size}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(data)}}
             await self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
 
+    async def _certify_provider(self):
+        """The console's pods mount the certificate, though only test_console.py starts the provider."""
+        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=provider -addext subjectAltName=DNS:{PROVIDER}"
+        await run("openssl", *request.split(), "-keyout", "ca.key", "-out", "ca.crt", cwd=self.folder)
+        for kind in "configmap provider --from-file=ca.crt", "secret tls provider --cert=ca.crt --key=ca.key":
+            await self.kubectl("create", *kind.split(), namespace=SYSTEM, cwd=self.folder)
+
     async def install(self):
         await self.page("helm install")
-        if not self.routed:
-            self.values["redis"]["host"] = (await self.pods("redis", SYSTEM))[0]["status"]["podIP"]
-            await self.page("helm upgrade")
 
     async def _start_agents(self):
         example = shutil.copytree(ROOT / "examples/agent", self.folder / "examples/agent")
@@ -150,8 +157,7 @@ class Site:
 
     async def post(self, path, **body):
         """A request to the gateway, from a pod."""
-        host = f"toolcrib-gateway.{AGENTS}.svc" if self.routed else (await self.pods("gateway"))[0]["status"]["podIP"]
-        request = json.dumps([f"http://{host}:8080/v1/{path}", self.token, body])
+        request = json.dumps([f"http://toolcrib-gateway.{AGENTS}.svc:8080/v1/{path}", self.token, body])
         return json.loads((await self.in_agent(_POST, request)).stdout)
 
     async def answers(self, name, status, /, **arguments):

@@ -384,6 +384,53 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: toolcrib-console
+  annotations:
+    helm.sh/resource-policy: keep
+rules:
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - tools
+  - toolpolicies
+  - toolservers
+  - toolcallapprovals
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - toolcallapprovals
+  verbs:
+  - patch
+  - vouch
+- apiGroups:
+  - toolcrib.dev
+  resources:
+  - toolpolicies
+  verbs:
+  - create
+  - update
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - controllerrevisions
+  verbs:
+  - get
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: toolcrib-auditor
   annotations:
     helm.sh/resource-policy: keep
