@@ -19,6 +19,7 @@ from toolcrib.core.caches import keep
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed, outcome_unknown, too_large, unavailable
 from toolcrib.resources.http import Header
+from toolcrib.resources.references import ValueSource
 
 # Link-local ranges, and the cloud metadata services that live outside them.
 _FORBIDDEN = [
@@ -233,19 +234,24 @@ async def read_capped(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return bytes(body)
 
 
+async def secret_value(value_from: ValueSource, secrets: Secrets) -> str:
+    source = value_from.secret_key_ref
+    data = await secrets.read(source.name)
+    if source.key not in data:
+        raise unavailable(Reason.SECRET, f'The Secret "{source.name}" has no key "{source.key}".')
+    value = str(data[source.key]).strip()  # A Secret made from a file usually ends in a newline.
+    if not value.isprintable():
+        raise unavailable(Reason.SECRET, f'"{source.key}" in Secret "{source.name}" cannot be a header.')
+    return value
+
+
 async def header_values(headers: list[Header], secrets: Secrets, used: list[str]) -> dict[str, str]:
     """The headers, with values read from Secrets. Each such value is added to `used`, so that it can be masked."""
     values = {}
     for header in headers:
         value = header.value or ""
         if header.value_from:
-            source = header.value_from.secret_key_ref
-            data = await secrets.read(source.name)
-            if source.key not in data:
-                raise unavailable(Reason.SECRET, f'The Secret "{source.name}" has no key "{source.key}".')
-            value = str(data[source.key]).strip()  # A Secret made from a file usually ends in a newline.
-            if not value.isprintable():
-                raise unavailable(Reason.SECRET, f'"{source.key}" in Secret "{source.name}" cannot be a header.')
+            value = await secret_value(header.value_from, secrets)
             used += value, value.rpartition(" ")[2]  # An upstream may echo just the token of "Bearer token".
         values[header.name] = header.prefix + value
     return values

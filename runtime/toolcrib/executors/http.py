@@ -4,29 +4,39 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from toolcrib.clients.http import HttpClient, header_values, read_capped
+from toolcrib.clients.http import header_values, read_capped
 from toolcrib.clients.kubernetes.secrets import Secrets
+from toolcrib.clients.oauth.tokens import Tokens
 from toolcrib.core import tracing
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt
 from toolcrib.executors import bodies, paging, request
-from toolcrib.executors.base import Executor, Job
+from toolcrib.executors.base import Job
+from toolcrib.executors.oauth import OAuthExecutor
+from toolcrib.resources.http import Http
 
 
-class HttpTools(Executor):
+class HttpTools(OAuthExecutor):
     """The executor of `http` Tools."""
 
-    def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
-        self._http_client, self._secrets = http_client, secrets
+    def __init__(self, tokens: Tokens, secrets: Secrets) -> None:
+        super().__init__(tokens)
+        self._secrets = secrets
 
     async def run(self, job: Job) -> Any:
         http = job.revision.definition.http
         assert http
-        url, from_arguments, body = request.build(http, job.arguments)
-        headers = CIMultiDict(from_arguments | tracing.carrier())
-        headers.update(await header_values(http.headers, self._secrets, job.secrets))
-        async with self._http_client.request(
-            http.method, url, job.proceed, see_other=True, headers=headers, data=body
+        built = request.build(http, job.arguments)
+        configured = await header_values(http.headers, self._secrets, job.secrets)
+        if http.auth:
+            return await self._with_token(job, configured, lambda headers: self._send(job, http, built, headers))
+        return await self._send(job, http, built, configured)
+
+    async def _send(self, job: Job, http: Http, built: request.HttpRequest, configured: dict[str, str]) -> Any:
+        headers = CIMultiDict(built.headers | tracing.carrier())
+        headers.update(configured)
+        async with self._tokens.request(
+            http.method, built.url, job.proceed, see_other=True, headers=headers, data=built.body
         ) as response:
             answer = await read_capped(response, job.max_output)
         if response.status >= 300:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from toolcrib.resources.auth import Auth
 from toolcrib.resources.base import Model, Url, Word, exactly_one, require_one, with_rules
 from toolcrib.resources.references import ValueSource
 from toolcrib.resources.stdio import NO_HEADERS, Stdio
@@ -13,6 +14,7 @@ _HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_|~-]+$"
 HeaderName = Annotated[str, Field(pattern=_HEADER_NAME, max_length=128)]
 HeaderText = Annotated[str, Field(pattern=r"^[^\r\n]*$", max_length=4096)]
 MediaType = Annotated[str, Field(pattern=r"^[ -~]+$", max_length=253)]
+_NO_AUTH = "auth needs a url: give a stdio server its credentials in env"
 WITH_BODY = ("POST", "PUT", "PATCH")
 _RESERVED = re.compile(
     r"(proxy|x-forwarded|x-original|x-http-method)(-.*)?|content-(length|type|encoding)|accept(-encoding)?"
@@ -49,14 +51,21 @@ class Header(Model):
 Headers = Annotated[list[Header], Field(max_length=64)]
 
 
-def secret_names(headers: list[Header]) -> set[str]:
-    return {header.value_from.secret_key_ref.name for header in headers if header.value_from}
+def secret_names(upstream: "Endpoint | Http") -> set[str]:
+    sources = [header.value_from for header in upstream.headers] + [
+        upstream.auth and upstream.auth.client.client_secret
+    ]
+    return {source.secret_key_ref.name for source in sources if source}
 
 
 class Endpoint(Model):
     """An MCP server, and the headers that it is sent."""
 
-    model_config = with_rules(exactly_one("url", "stdio"), ("has(self.url) || !has(self.headers)", NO_HEADERS))
+    model_config = with_rules(
+        exactly_one("url", "stdio"),
+        ("has(self.url) || !has(self.headers)", NO_HEADERS),
+        ("has(self.url) || !has(self.auth)", _NO_AUTH),
+    )
 
     url: Url = ""
     """The address of a server that speaks Streamable HTTP."""
@@ -64,6 +73,8 @@ class Endpoint(Model):
     """A server for Toolcrib to run, which speaks on standard input and output."""
     headers: Headers = Field(default=[])
     """Headers to send."""
+    auth: Auth | None = None
+    """An OAuth token to send. It takes the place of any Authorization header."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -71,6 +82,8 @@ class Endpoint(Model):
             raise ValueError(exactly_one("url", "stdio")[1])
         if self.stdio and self.headers:
             raise ValueError(NO_HEADERS)
+        if self.stdio and self.auth:
+            raise ValueError(_NO_AUTH)
         return self
 
 
@@ -122,6 +135,8 @@ class Http(Model):
     """The address. `{name}` in the path or query is replaced by that argument, percent-encoded."""
     headers: Headers = Field(default=[])
     """Headers to send."""
+    auth: Auth | None = None
+    """An OAuth token to send. It takes the place of any Authorization header."""
     place: list[Placement] = Field(default=[], max_length=256)
     """Where particular arguments go. The rest form the body of a POST, PUT or PATCH, or else the query."""
     encoding: Literal["json", "form", "multipart", "binary", "none"] = "json"

@@ -1,0 +1,1 @@
+"""OAuth access tokens for upstreams: getting them, keeping them, and sending each only where it belongs."""
