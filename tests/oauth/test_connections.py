@@ -20,6 +20,7 @@ from tests.oauth.rig import CLIENT_SECRET, QUICK, SECRET, connect_directly
 from tests.toolbox.test_audit import spans as spans
 from tests.toolbox.test_audit import stream
 from toolcrib import Caller, Toolbox
+from toolcrib.admin.install import OPERATOR
 from toolcrib.admin.local.home import AGENT, GATEWAY
 from toolcrib.clients.oauth import credential
 from toolcrib.clients.redis import REDIS_URL
@@ -122,6 +123,7 @@ async def test_tokens_open_under_no_other_name_and_agents_cannot_touch_them(spac
     assert (await (await gateways()).call("t", {}, BOB)).reason == "sign_in_needed" and not api.requests
     asks = [(verb, CONNECTION.plural, AGENT) for verb in ("get", "list", "create", "update", "delete")]
     asks += ("get", f"secret/{CONNECTION_KEY}", AGENT), ("create", CONNECTION.plural, GATEWAY)
+    asks.append(("get", f"secret/{CONNECTION_KEY}", OPERATOR))
     for verb, what, who in asks:
         assert (await space.kubectl("auth", "can-i", verb, what, "--as", who, check=False)).stdout.strip() == "no"
 

@@ -8,10 +8,12 @@ import pickle
 import pytest
 from aiohttp import web
 
+from tests.gateway import rig
 from tests.harness import answers, names, policy, publish, secret, tool, until
 from tests.oauth.rig import CLIENT_SECRET, QUICK, SECRET
 from toolcrib import Caller, ToolcribError
 from toolcrib.clients.oauth import credential, exchange, tokens
+from toolcrib.gateway.auth.oidc import People, Provider
 from toolcrib.resources import yamltext
 
 
@@ -164,6 +166,16 @@ async def test_each_caller_gets_a_token_of_their_own_in_exchange(offline, provid
     for caller in await person(provider, "ed"), callers["di"], callers["ann"]:
         await box.call("t", {}, caller)
     assert len(await client.grants()) == 6  # The one that was used longest ago made way.
+
+
+async def test_a_gateway_exchanges_the_token_that_it_checked(offline, provider, client, api):
+    box = await offline(SECRET, api.tool(client.auth("tokenExchange")))
+    token = await provider.token(sub="ann", aud="tools", groups=["staff"])
+    async with rig.over(
+        box, None, {provider.issuer: People(Provider(provider.issuer, "tools", "staff")).check}
+    ) as gateway:
+        assert (await gateway.post(token, "calls", name="t"))["value"]["sub"] == "ann"
+    assert token not in api.tokens
 
 
 async def test_a_caller_without_a_good_token_is_denied_and_harms_nobody(offline, provider, client, api, upstream):

@@ -21,13 +21,12 @@ class ConnectionKey:
             await self._ensure()
 
     async def _ensure(self) -> None:
-        """Secrets are not watched, so this polls."""
+        """The operator may not read the key, so it tries from time to time to create one."""
         scope, self._exists = self._scope, False
         if any(map(_needs_key, self._states.values())):
-            if not await scope.cluster.get(SECRET, CONNECTION_KEY, scope.namespace):
-                key = SECRET.new({"name": CONNECTION_KEY}, type="Opaque", stringData={"key": secrets.token_hex()})
-                with ClusterError.ignoring(409):
-                    await scope.cluster.create(SECRET, key, scope.namespace)
+            key = SECRET.new({"name": CONNECTION_KEY}, type="Opaque", stringData={"key": secrets.token_hex()})
+            with ClusterError.ignoring(409):
+                await scope.cluster.create(SECRET, key, scope.namespace)
             self._exists = True
             scope.queue.add_after(30, self._ensure)
 

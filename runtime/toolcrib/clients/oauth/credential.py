@@ -124,9 +124,9 @@ class Credential:
             headers = options["headers"].copy()
             headers["authorization"] = f"Bearer {token}"
             async with http_client.request(method, url, proceed, **options | {"headers": headers}) as response:
-                if response.status == 401:
+                if refused := response.status == 401:
                     self._reject(token)
-                if not (may_repeat and _was_turned_away(method, response) and self.cached() != token):
+                if not (refused and may_repeat and _was_turned_away(method, response) and self.cached() != token):
                     yield response
                     return
             token, may_repeat = await self.token(), False
@@ -136,5 +136,4 @@ def _was_turned_away(method: str, response: aiohttp.ClientResponse) -> bool:
     """A server that refuses a token sends a challenge with its 401. Without one, the 401 may have been passed on from
     a service behind it, after a part of the write was done.
     """
-    challenged = "www-authenticate" in response.headers and response.method == method
-    return response.status == 401 and (method in READS or challenged)
+    return method in READS or ("www-authenticate" in response.headers and response.method == method)
