@@ -11,6 +11,7 @@ NAMES = [
     "calls",
     "facts",
     "redaction",
+    "tokens",
     "frameworks",
     "sandbox",
     "gateway",

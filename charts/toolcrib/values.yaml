@@ -17,6 +17,7 @@ clusterWide: true
 #     secrets:                     # The tool Secrets that each may read. Nobody can read others.
 #       gateway: [weather-key]
 #       operator: [github]         # Those of ToolServers.
+#       console: [github-client]   # The clients' secrets of tools with auth.user.
 #       agents:                    # By service account.
 #         support-bot: [weather-key, github]
 #     stdioServers: true           # Lets the operator run stdio ToolServers there, as pods.

@@ -2,6 +2,7 @@
 {{- $gateway := include "toolcrib.gateway" (list $ $namespace) | fromJson }}
 {{- if $gateway.enabled }}
 {{- $env := dict "TOOLCRIB_LISTEN" ":8080" "TOOLCRIB_METRICS_LISTEN" ":9090" "TOOLCRIB_DRAIN" (printf "%ds" (int $gateway.drainSeconds)) }}
+{{- if $.Values.console.enabled }}{{ $_ := set $env "TOOLCRIB_CONSOLE_URL" $.Values.console.url }}{{ end }}
 {{- $scheme := "HTTP" }}
 {{- $volumes := $gateway.volumes }}
 {{- $mounts := $gateway.volumeMounts }}

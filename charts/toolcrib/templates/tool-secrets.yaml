@@ -5,6 +5,7 @@
 {{- $secrets := $settings.secrets | default dict }}
 {{- $readers := list
   (list "toolcrib-secrets:gateway" $namespace "toolcrib-gateway" $secrets.gateway)
+  (list "toolcrib-secrets:console" $.Release.Namespace "toolcrib-console" $secrets.console)
   (list "toolcrib-secrets:operator" $.Release.Namespace "toolcrib-operator" $secrets.operator) }}
 {{- range $account, $names := $secrets.agents }}
 {{- $readers = append $readers (list (print "toolcrib-secrets:agent:" $account) $namespace $account $names) }}

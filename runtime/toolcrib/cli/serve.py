@@ -28,6 +28,7 @@ async def serve(
     tls_cert: Annotated[Path | None, _setting("TLS_CERT", "Serve HTTPS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, _setting("TLS_KEY", "The certificate's key.")] = None,
     public_url: Annotated[str | None, _setting("PUBLIC_URL", "Lets MCP clients find the OIDC issuer.")] = None,
+    console_url: Annotated[str | None, _setting("CONSOLE_URL", "Where users connect accounts for auth.user.")] = None,
     oidc_issuer: Annotated[str | None, _setting("OIDC_ISSUER", "Also accept this issuer's JWTs.")] = None,
     oidc_audience: Annotated[str | None, _setting("OIDC_AUDIENCE", "Default: as --audience.")] = None,
     oidc_scopes: Annotated[str, _setting("OIDC_SCOPES", "What MCP clients ask for, with spaces between.")] = "openid",
@@ -81,7 +82,9 @@ async def serve(
                 login.resource if login else None,
             )
             issuers[oidc_issuer] = People(provider).check
-        toolbox = Toolbox.connect(cluster.namespace, None, connection.kubeconfig, context=connection.context)
+        toolbox = Toolbox.connect(
+            cluster.namespace, None, connection.kubeconfig, context=connection.context, console_url=console_url
+        )
         box = await stack.enter_async_context(toolbox)
         try:
             await accounts.confirm_rights()

@@ -5,26 +5,28 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from toolcrib.clients.bridges import WithBridges
-from toolcrib.clients.http import HttpClient
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
 from toolcrib.clients.mcp.wire import WITH_FORMS, Answer, McpRequest
+from toolcrib.clients.oauth.tokens import Tokens
 from toolcrib.clients.stdio import address_of
 from toolcrib.core import tracing
 from toolcrib.core.jsontext import Json
 from toolcrib.core.messages import Elicitation, Log, Progress
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, failed
-from toolcrib.executors.base import Content, Executor, Job, Probe, Relay
+from toolcrib.executors.base import Content, Job, Probe, Relay
 from toolcrib.executors.mcp_content import content_of, resource_content_of
+from toolcrib.executors.oauth import OAuthExecutor
 from toolcrib.state.format import Revision
 
 
-class McpTools(Executor):
+class McpTools(OAuthExecutor):
     """The executor of `mcp` Tools."""
 
-    def __init__(self, http_client: HttpClient, secrets: Secrets) -> None:
-        self._bridges = WithBridges(http_client)
+    def __init__(self, tokens: Tokens, secrets: Secrets) -> None:
+        super().__init__(tokens)
+        self._bridges = WithBridges(tokens)
         self._client, self._secrets = McpClient(self._bridges), secrets
 
     def probe(self, revision: Revision) -> Probe:
@@ -32,14 +34,21 @@ class McpTools(Executor):
         assert endpoint
 
         async def list_tools() -> None:
-            await self._client.list_tools(*await address_of(revision, self._secrets, []))
+            url, headers = await address_of(revision, self._secrets, [])
+            async with self._tokens.authorizing(endpoint.auth, url, None, []) as token:
+                await self._client.list_tools(url, token.added_to(headers))
 
         return Probe(("mcp", endpoint.stdio and revision.server, endpoint.model_dump_json()), list_tools)
 
     async def run(self, job: Job) -> Content:
-        definition, endpoint = job.revision.definition, job.revision.endpoint
-        assert definition.mcp and endpoint
         url, headers = await address_of(job.revision, self._secrets, job.secrets, job.caller)
+        if job.revision.auth:
+            return await self._with_token(job, headers, functools.partial(self._call, job, url))
+        return await self._call(job, url, headers)
+
+    async def _call(self, job: Job, url: str, headers: dict[str, str]) -> Content:
+        definition = job.revision.definition
+        assert definition.mcp
         params: Json = {"name": definition.mcp.tool, "arguments": job.arguments}
         if trace := tracing.carrier():
             params["_meta"] = trace
@@ -56,7 +65,9 @@ class McpTools(Executor):
         """Reads a resource that a call of the job's tool linked to."""
         url, headers = await address_of(job.revision, self._secrets, job.secrets, job.caller)
         request = McpRequest("resources/read", {"uri": uri}, job.max_output, None, job.proceed)
-        answer = await self._client.call_tool(url, headers, job.caller, request)
+        answer = await self._with_token(
+            job, headers, lambda sent: self._client.call_tool(url, sent, job.caller, request)
+        )
         return resource_content_of(answer.result or {})
 
     async def close(self) -> None:

@@ -30,8 +30,8 @@ def hosts_of(revision: Revision | None) -> Collection[str]:
     if revision and (python := revision.definition.python):
         return [canonical(entry) for entry in python.egress]
     if revision and (target := revision.definition.http or revision.endpoint) and target.url:
-        authority = target.url.split("/", 3)[2].partition("?")[0]
-        return [canonical(authority), *_virtual_hosts(target.headers)]
+        urls = [target.url, *(target.auth.urls if target.auth else ())]
+        return [*(canonical(url.split("/", 3)[2].partition("?")[0]) for url in urls), *_virtual_hosts(target.headers)]
     return [ANY]
 
 

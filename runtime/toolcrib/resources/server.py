@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from toolcrib.core.jsontext import Json
+from toolcrib.resources.auth import Auth
 from toolcrib.resources.base import (
     GROUP,
     Duration,
@@ -28,14 +29,15 @@ DISCOVER = f"{GROUP}/discover"
 """The annotation that says whether `from_files` serves the tools that it finds at a ToolServer."""
 _Label = Annotated[str, Field(pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$", max_length=63)]
 _HEALTH = "an API's template.healthCheck needs a url"
-_BASE_URL = "headers need a baseUrl, so that the document cannot say where they are sent"
+_BASE_URL = "auth and headers need a baseUrl, so that the document cannot say where they are sent"
 
 
 class OpenApi(Model):
     """Where an OpenAPI document is, and how to reach the API that it describes."""
 
     model_config = with_rules(
-        exactly_one("url", "configMapKeyRef"), ("!has(self.headers) || has(self.baseUrl)", _BASE_URL)
+        exactly_one("url", "configMapKeyRef"),
+        ("!(has(self.headers) || has(self.auth)) || has(self.baseUrl)", _BASE_URL),
     )
 
     url: Url | None = None
@@ -46,11 +48,13 @@ class OpenApi(Model):
     """Where the API is. Default: the document's first server."""
     headers: Headers = Field(default=[])
     """Headers for each call, and for fetching a document from the same origin."""
+    auth: Auth | None = None
+    """An OAuth token to send with them. It takes the place of any Authorization header."""
 
     @model_validator(mode="after")
     def _one_document(self) -> Self:
         require_one(self, "url", "config_map_key_ref")
-        if self.headers and not self.base_url:
+        if (self.headers or self.auth) and not self.base_url:
             raise ValueError(_BASE_URL)
         return self
 

@@ -212,7 +212,7 @@ class Definition(Model):
 
     @property
     def secrets(self) -> set[str]:
-        return secret_names(self.http.headers) if self.http else set(self.python.secrets if self.python else ())
+        return secret_names(self.http) if self.http else set(self.python.secrets if self.python else ())
 
     @functools.cached_property
     def code(self) -> str:

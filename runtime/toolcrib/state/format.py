@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from toolcrib.core import jsontext, names
 from toolcrib.core.errors import SpecError
 from toolcrib.core.jsontext import Json
+from toolcrib.resources.auth import Auth
 from toolcrib.resources.base import GROUP, Model
 from toolcrib.resources.http import Endpoint, secret_names
 from toolcrib.resources.kinds import CONFIG_MAP, TOOL
@@ -39,7 +40,18 @@ class Revision(Model):
     def secrets(self) -> set[str]:
         if self.endpoint and self.endpoint.stdio:
             return {ADDRESSES}
-        return secret_names(self.endpoint.headers) if self.endpoint else self.definition.secrets
+        return secret_names(self.endpoint) if self.endpoint else self.definition.secrets
+
+    @functools.cached_property
+    def auth(self) -> Auth | None:
+        upstream = self.endpoint or self.definition.http
+        return upstream.auth if upstream else None
+
+    @functools.cached_property
+    def url(self) -> str:
+        """Where an `http` or `mcp` tool's calls go."""
+        upstream = self.endpoint or self.definition.http
+        return upstream.url if upstream else ""
 
     @functools.cached_property
     def function(self) -> str:

@@ -14,6 +14,7 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, unavailable
 from toolcrib.executors.base import Probe
 from toolcrib.executors.inline import InlineTools
+from toolcrib.executors.oauth import OAuthExecutor
 from toolcrib.resources.base import seconds
 from toolcrib.resources.tool import HealthCheck
 from toolcrib.state.format import Revision
@@ -63,6 +64,10 @@ class Health:
             return Probe(check.url, functools.partial(self._get, check.url))
         return self._catalogue.executors[revision.definition.implementation].probe(revision)
 
+    def _token_probe(self, revision: Revision) -> Probe | None:
+        executor = self._catalogue.executors[revision.definition.implementation]
+        return executor.token_probe(revision) if revision.auth and isinstance(executor, OAuthExecutor) else None
+
     async def _get(self, url: str) -> None:
         async with self._http_client.request("GET", URL(url)) as response:
             if response.status >= 400:
@@ -75,7 +80,7 @@ class Health:
             for revision in filter(self._in_service, tool.state.revisions):
                 if revision.definition.python:
                     inline[name, revision.hash] = revision
-                if probe := self._probe(revision):
+                for probe in filter(None, (self._probe(revision), self._token_probe(revision))):
                     check = revision.restrictions.health_check or self._usual
                     if (shared := self._probes.get(key := (probe.key, check))) is None:
                         shared = self._probes[key] = old.pop(key) if key in old else _SharedProbe(probe, check)
@@ -116,6 +121,8 @@ async def _failure(shared: _SharedProbe) -> str | None:
     except TimeoutError:
         return f"no answer within {shared.check.timeout}"
     except Halt as halt:
+        if halt.reason == Reason.TOKEN:  # This cause quotes nothing that the server said.
+            return halt.cause.removesuffix(".")
         busy = halt.status == "limited"
         return None if busy else f"{halt.status}, {halt.reason}"
     except (Exception, SystemExit) as error:

@@ -25,6 +25,7 @@ from toolcrib.core.masking import leaves, masked
 from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result, unavailable
 from toolcrib.executors.base import Job, Outdated
+from toolcrib.executors.oauth import require_token
 from toolcrib.policy.decision import Decision, Request, decide
 from toolcrib.policy.redaction.redactor import Redactor
 from toolcrib.toolbox.call import Call
@@ -43,6 +44,7 @@ from toolcrib.toolbox.telemetry.telemetry import Telemetry
 
 log = logging.getLogger("toolcrib")
 _MAX_FAILURE_TEXT = 4000
+_SIGN_IN = "unavailable", Reason.SIGN_IN_NEEDED
 LOOKUP_SECONDS = 5.0
 _SMALL = 1024
 """Arguments up to this size are weighed only if the call waits. Its tool's concurrency bounds those that run."""
@@ -197,6 +199,7 @@ class CallPath:
 
         async def admit() -> None:
             await self._check_budgets(inquiry, call.decision)  # Nobody is asked about a call that could not run.
+            await require_token(call.catalogue.executors, call.decision)
             await self._charge(call)
 
         if call.stake:
@@ -273,6 +276,8 @@ class CallPath:
             else:
                 if call.stake:
                     result = await call.stake.settle(decision, result, started=job.started)
+                if (hidden or job.redactor) and (result.status, result.reason) == _SIGN_IN:
+                    return result  # These are only Toolcrib's own words, and a mask in the link would break it.
                 if decision.verdict.redactions and not (request.lookup and result.status == "ok"):
                     result = await apply_redactions(result, call)
                 elif hidden or job.secrets:

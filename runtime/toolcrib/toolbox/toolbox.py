@@ -21,6 +21,8 @@ from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.kubernetes.secrets import Secrets, WatchedSecrets
 from toolcrib.clients.ledger import Ledger
 from toolcrib.clients.local_ledger import LocalLedger
+from toolcrib.clients.oauth.connections import Connections
+from toolcrib.clients.oauth.tokens import Tokens
 from toolcrib.clients.redis import RedisStore
 from toolcrib.clients.redis_ledger import RedisLedger
 from toolcrib.core.background import Background
@@ -73,6 +75,7 @@ class Toolbox:
         background: Background,
         redis: RedisStore | None = None,
         namespace: str = "",
+        connections: Connections | None = None,
     ) -> None:
         self.agent, self.namespace = agent, namespace
         self._redis = self.redis = redis
@@ -81,7 +84,8 @@ class Toolbox:
         self._http_client = http_client = HttpClient()
         inline = InlineTools(http_client, secrets)
         self.sandbox = inline.loader.counters
-        http, mcp = HttpTools(http_client, secrets), McpTools(http_client, secrets)
+        self.tokens = Tokens(http_client, secrets, connections)
+        http, mcp = HttpTools(self.tokens, secrets), McpTools(self.tokens, secrets)
         self.catalogue = Catalogue({"builtin": self._builtins, "http": http, "mcp": mcp, "python": inline})
         background.start(Health(self.catalogue, http_client, background).follow())
         self.catalogue.observers.append(lambda: inline.loader.retain(lambda key: self.catalogue.serves(*key[:2])))
@@ -127,17 +131,20 @@ class Toolbox:
         redis_url: str | None = None,
         patience: float = 30,
         report: bool = True,
+        console_url: str | None = None,
     ) -> AsyncIterator[Self]:
         """Follows a namespace: by default the pod's, or the kubeconfig's. `redis_url` defaults to $TOOLCRIB_REDIS_URL.
 
         Raises ToolcribError if the API server refuses, or stays out of reach for `patience` seconds.
         With `report=False` it keeps no Lease, and is left out of the proof that a change has propagated.
+        A gateway gives `console_url`, where users connect their accounts for tools with `auth.user`.
         """
         async with Cluster(kubeconfig, context, namespace) as cluster:
             background = Background()
             secrets = WatchedSecrets(cluster, background)
             store, redis = ClusterStore(cluster, background), RedisStore.configured(redis_url)
-            box = cls(agent, secrets, store, background, redis, cluster.namespace)
+            connections = Connections(cluster, background, console_url) if console_url else None
+            box = cls(agent, secrets, store, background, redis, cluster.namespace, connections)
             source = ClusterSource(cluster, secrets, box.catalogue)
             about = HeartbeatReport(agent=agent, lacks_redis=not redis)
             heartbeat = Heartbeat(cluster, source, box.catalogue, about) if report else None
@@ -173,6 +180,7 @@ class Toolbox:
         while self._path.open_calls and time.monotonic() < give_up:
             await asyncio.sleep(0.01)
         metrics.readers.discard(self._readings)
+        await self.tokens.close()
         await self._rates.flush()
         await self._telemetry.aclose()
         await self._background.aclose()

@@ -25,6 +25,7 @@ from toolcrib.upstreams import hints
 
 NAME, DIGEST, HELD = (f"{GROUP}/upstream-{part}" for part in ("name", "digest", "held"))
 _SCHEMAS = ("parameters", "returns")
+_CREDENTIALS = ("headers", "auth")
 _DIFF_BYTES = 400 * 1024
 _SEPARATORS = str.maketrans("", "", "-_. ")
 
@@ -202,7 +203,7 @@ def _definition(tool: Json) -> Json:
         with contextlib.suppress(SpecError):  # Someone may have edited the Tool.
             definition[key] = check.checked(spec[key], ())
     if "http" in spec:
-        definition["http"] = {key: value for key, value in spec["http"].items() if key != "headers"}
+        definition["http"] = {key: value for key, value in spec["http"].items() if key not in _CREDENTIALS}
     return definition
 
 
@@ -222,10 +223,10 @@ def _tool(server: Json, spec: ToolServerSpec, name: str, definition: Json, annot
         content["readOnly"] = True
     if HELD in annotations:
         content["enabled"] = False
-    if spec.openapi and spec.openapi.headers and "http" in content:
+    if spec.openapi and (spec.openapi.headers or spec.openapi.auth) and "http" in content:
         if content["http"]["url"].startswith(f"{(spec.openapi.base_url or '').rstrip('/')}/"):
-            content["http"] = content["http"] | {"headers": [header.wire() for header in spec.openapi.headers]}
-        else:  # It dates from another baseUrl, for which these headers are not meant.
+            content["http"] = content["http"] | {k: v for k, v in spec.openapi.wire().items() if k in _CREDENTIALS}
+        else:  # It dates from another baseUrl, for which these credentials are not meant.
             content["enabled"] = False
     metadata = {"name": resource_name(owner, name), "labels": labels, "annotations": annotations | {NAME: name}}
     return TOOL.new(metadata | {"ownerReferences": [SERVER.reference(server) | {"controller": True}]}, spec=content)

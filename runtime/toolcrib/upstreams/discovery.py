@@ -11,6 +11,7 @@ from toolcrib.clients.bridges import WithBridges
 from toolcrib.clients.http import HttpClient, header_values, read_capped
 from toolcrib.clients.kubernetes.secrets import Secrets
 from toolcrib.clients.mcp.client import McpClient
+from toolcrib.clients.oauth.tokens import Tokens
 from toolcrib.clients.stdio import Address
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.jsontext import Json
@@ -36,12 +37,14 @@ class Discovery:
     """Reads the upstreams of one namespace, or of one set of files."""
 
     def __init__(self, references: References, http_client: HttpClient) -> None:
-        self._references, self._http_client = references, WithBridges(http_client)
+        self._tokens = Tokens(http_client, references)
+        self._references, self._http_client = references, WithBridges(self._tokens)
         self._mcp = McpClient(self._http_client)
         self._survey = hints.Survey(self._mcp)
 
     async def aclose(self) -> None:
         """Ends the MCP sessions. Call it before closing the HttpClient, which carries those last requests."""
+        await self._tokens.close()
         await self._mcp.close()
         await self._http_client.close()
 
@@ -70,9 +73,10 @@ class Discovery:
                     url, headers = spec.mcp.url, await header_values(spec.mcp.headers, self._references, used)
                     if spec.mcp.stdio and bridge:
                         url, headers = bridge.of(spec.mcp.stdio)
-                    tools = await self._mcp.list_tools(url, headers)
-                    offer = of_mcp(server, tools)
-                    offer.skipped.update(await self._survey.unsupported(url, headers, tools))
+                    async with self._tokens.authorizing(spec.mcp.auth, url, None, used) as token:
+                        tools = await self._mcp.list_tools(url, headers := token.added_to(headers))
+                        offer = of_mcp(server, tools)
+                        offer.skipped.update(await self._survey.unsupported(url, headers, tools))
                 else:
                     assert spec.openapi
                     document = await self._document(spec.openapi, used)
@@ -98,7 +102,10 @@ class Discovery:
         url = URL(source.url or "")
         trusted = source.base_url and URL(source.base_url).origin() == url.origin()
         headers = await header_values(source.headers if trusted else [], self._references, used)
-        async with self._http_client.request("GET", url, headers=headers) as response:
+        async with (
+            self._tokens.authorizing(source.auth if trusted else None, str(url), None, used) as token,
+            self._http_client.request("GET", url, headers=token.added_to(headers)) as response,
+        ):
             if response.status != 200:
                 raise ToolcribError(f"the document's address answered {response.status}")
             try:

@@ -19,6 +19,7 @@ from toolcrib.state.policies import POLICIES
 from toolcrib_operator.reconcilers.heartbeats import HeartbeatTracker
 from toolcrib_operator.reconcilers.tools import history, status
 from toolcrib_operator.reconcilers.tools.compiler import ToolCompiler, inputs
+from toolcrib_operator.reconcilers.tools.connection_key import ConnectionKey
 from toolcrib_operator.runtime.scope import Scope, age
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class ToolReconciler:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         """One for each ConfigMap that is being written. An entry goes when no job holds or awaits it."""
         self._has_digest_key = False
+        self._connection_key = ConnectionKey(scope, self.states)
         heartbeats.dependents[TOOL] = self.states, self.reconcile
         heartbeats.on_redis_change.append(self._requeue_canaries)
 
@@ -83,6 +85,7 @@ class ToolReconciler:
         if state:
             if not self._has_digest_key and _has_sensitive_arguments(state):
                 await self._ensure_digest_key()
+            await self._connection_key.prepare_for(state)
             await self._publish(map_name(state.name))
             if state.canary_key:
                 self._scope.queue.add_after(0.5, self._roll_back_if_failing, name)

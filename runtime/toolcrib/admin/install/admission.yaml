@@ -235,6 +235,7 @@ spec:
         (variables.kind == 'configmaps' && 'toolcrib.dev/state' in variables.labels) ||
         (variables.kind == 'secrets' && request.name == 'toolcrib-digest-key' && variables.it.type == 'Opaque') ||
         (variables.kind == 'secrets' && request.name.startsWith('toolcrib-stdio')) ||
+        (variables.kind == 'secrets' && request.name == 'toolcrib-connection-key' && variables.it.type == 'Opaque') ||
         (variables.kind == 'leases' && request.name.startsWith('toolcrib-')) ||
         (variables.kind == 'tools' && variables.orphan) ||
         (variables.kind in ['tools', 'controllerrevisions'] && 'toolcrib.dev' in variables.owners)

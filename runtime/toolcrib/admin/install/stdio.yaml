@@ -43,10 +43,10 @@ spec:
   matchConditions:
     - name: operator
       expression: request.userInfo.username == 'system:serviceaccount:toolcrib-system:toolcrib-operator'
-    - name: not-the-digest-key
+    - name: not-a-new-key
       expression: >-
         !(request.operation == 'CREATE' && request.resource.resource == 'secrets' &&
-          request.name == 'toolcrib-digest-key')
+          request.name in ['toolcrib-digest-key', 'toolcrib-connection-key'])
   variables:
     - name: writes
       expression: "request.operation == 'DELETE' ? '' : request.resource.resource"

@@ -11,7 +11,7 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from toolcrib.admin.page import approvals, calls, policies, servers, session, stops, tools
+from toolcrib.admin.page import approvals, calls, connections, policies, servers, session, stops, tools
 from toolcrib.admin.page.guard import Hardened
 from toolcrib.admin.page.live import Live
 from toolcrib.admin.page.tables import NO_NAMESPACE, Search
@@ -30,6 +30,7 @@ _SECTIONS: dict[str, tuple[View, type[BaseModel], View | None]] = {
     "policies": (policies.table, Search, policies.policy),
     "servers": (servers.table, Search, servers.server),
     "calls": (calls.table, calls.Search, None),
+    "connections": (connections.table, Search, None),
 }
 """Each section's list, the query that the list takes, and the view of one of its rows."""
 _STATUSES = {Forbidden: 403, NotFound: 404, approvals.WouldSplit: 409}
@@ -82,6 +83,12 @@ def application(live: Live, identify: Identify, more: Sequence[BaseRoute] = ()) 
         api("/approvals/{namespace}/{name}", approvals.decide, approvals.Decision, "POST"),
         api(f"/policies/{NO_NAMESPACE}/{{name}}", policies.cluster_policy),
         api("/stops/{namespace}", stops.change, stops.StopRequest, "POST"),
+        page("/connect/{namespace}/{name}"),
+        api("/connect/{namespace}/{name}", connections.offer, connections.LinkQuery),
+        api("/connect/{namespace}/{name}", connections.begin, connections.LinkQuery, "POST"),
+        page("/connected/{namespace}"),
+        api("/connected/{namespace}", connections.finish, connections.Return, "POST"),
+        api("/connections/{namespace}/{name}", connections.revoke, None, "POST"),
     ]
     for section, (table, query, one) in _SECTIONS.items():
         for path in f"/{section}", f"/{section}/{{namespace}}":

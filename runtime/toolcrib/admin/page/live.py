@@ -54,8 +54,10 @@ class Live:
     They read with `cluster`'s account, in the given namespaces, or with None in all of them.
     """
 
-    def __init__(self, cluster: Cluster, namespaces: list[str] | None) -> None:
+    def __init__(self, cluster: Cluster, namespaces: list[str] | None, url: str | None = None) -> None:
         self.cluster, self.namespaces = cluster, namespaces
+        self.url = url
+        """The console's public address, to which a provider sends a user back."""
         self.redis, self._background = RedisStore.configured(), Background()
         self.watched: dict[tuple[Kind, str | None], Watched] = {}
         self.policies: dict[str, PolicyCache] = defaultdict(PolicyCache)

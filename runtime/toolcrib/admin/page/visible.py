@@ -30,6 +30,8 @@ class Visible:
             raise NotFound(f"This page does not serve the namespace {namespace}.")
         self._live, self.viewer, self.namespace = live, viewer, namespace
         self.served, self.redis = live.namespaces, live.redis
+        self.unchecked = live
+        """For a person's own connections, which need no right."""
         self.listening, self.derived = live.listening, live.derived
 
     def within(self, namespace: str) -> "Visible":

@@ -18,7 +18,7 @@ from toolcrib.core.reasons import Reason
 from toolcrib.core.result import Halt, Result
 from toolcrib.gateway.auth.identity import Identity
 from toolcrib.gateway.mailbox import Mailbox
-from toolcrib.gateway.mcp import rounds, search
+from toolcrib.gateway.mcp import rounds, search, sign_in
 from toolcrib.gateway.mcp.cancellation import Cancellable
 from toolcrib.gateway.mcp.replies import Reply, elicitation_request
 from toolcrib.gateway.streams import Streams
@@ -68,6 +68,14 @@ class McpCalls:
             each.close()
 
     async def answer(
+        self, who: Identity, params: Mapping[str, Any], version: str, listener: Listener, ask: Ask | None
+    ) -> Json:
+        if not (connections := self._box.tokens.connections) or version not in MODERN_PROTOCOL_VERSIONS:
+            return await self._answer(who, params, version, listener, ask)
+        await sign_in.wait_if_accepted(params, connections)
+        return sign_in.as_question(await self._answer(who, params, version, listener, ask), params, connections)
+
+    async def _answer(
         self, who: Identity, params: Mapping[str, Any], version: str, listener: Listener, ask: Ask | None
     ) -> Json:
         """A listener with `on_elicit` can ask its user to confirm: through `ask`, or by sending the call again."""
@@ -130,6 +138,8 @@ def _for_client(result: Result, version: str) -> Json:
         about["cut"] = True
     shape = mcp_result(result)
     shape["_meta"] = {META: about}
+    if result.status == "unavailable" and result.reason == Reason.SIGN_IN_NEEDED:
+        shape["_meta"][sign_in.META] = result.value
     if version in MODERN_PROTOCOL_VERSIONS:
         shape["resultType"] = "complete"
     try:

@@ -29,7 +29,7 @@ from toolcrib.core.jsontext import Json
 from toolcrib.gateway import streams
 from toolcrib.gateway.auth.identity import Identity
 from toolcrib.gateway.mailbox import Mailbox
-from toolcrib.gateway.mcp import rounds, sessions
+from toolcrib.gateway.mcp import rounds, sessions, sign_in
 from toolcrib.gateway.mcp.calls import has_forms, traced
 from toolcrib.gateway.mcp.cancellation import Cancellable, Cancellations
 from toolcrib.gateway.mcp.headers import EVENTS, JSON, accepted, normalise
@@ -157,6 +157,8 @@ class McpHttp:
         try:
             with call, traced(meta, request.headers):
                 outcome = {"result": await self._server.calls.answer(who, params, version, listener, ask)}
+                if sign_in.WITH_URLS in session and (error := sign_in.as_error(outcome["result"])):
+                    outcome = {"error": error}
         finally:
             self._cancellations.by_id.pop(key, None)
         await reply.finish(outcome)

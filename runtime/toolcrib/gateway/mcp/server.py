@@ -18,7 +18,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from toolcrib.core.jsontext import Json
 from toolcrib.gateway.auth.identity import Identity
 from toolcrib.gateway.mailbox import Mailbox
-from toolcrib.gateway.mcp import rounds, search, sessions
+from toolcrib.gateway.mcp import rounds, search, sessions, sign_in
 from toolcrib.gateway.mcp.calls import McpCalls, has_forms, traced
 from toolcrib.gateway.mcp.cancellation import Cancellable
 from toolcrib.gateway.mcp.sdk_reply import SdkReply
@@ -99,7 +99,10 @@ class McpServer(Server[Any]):
                 if modern and (forms or rounds.is_ticket(params.get("requestState"))):
                     return await self._call_in_rounds(who, params, version, reply)
                 listener = reply.listener(reply.elicit if forms else None)
-                await reply.finish({"result": await self.calls.answer(who, params, version, listener, reply.confirm)})
+                result = await self.calls.answer(who, params, version, listener, reply.confirm)
+                if not modern and sign_in.WITH_URLS in _session_id(context) and (error := sign_in.as_error(result)):
+                    raise MCPError(**error)
+                await reply.finish({"result": result})
                 return reply.result()
         finally:
             self.running -= 1

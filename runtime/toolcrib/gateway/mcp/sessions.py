@@ -22,7 +22,7 @@ from toolcrib.core.result import Halt
 from toolcrib.gateway import streams
 from toolcrib.gateway.auth.identity import Identity, Refusal
 from toolcrib.gateway.mailbox import Mailbox
-from toolcrib.gateway.mcp import rounds
+from toolcrib.gateway.mcp import rounds, sign_in
 from toolcrib.gateway.mcp.calls import has_forms
 from toolcrib.gateway.mcp.headers import EVENTS, accepted
 from toolcrib.gateway.mcp.replies import Reply, elicitation_request
@@ -42,7 +42,8 @@ def with_session_id(initialize: Json, send: Send) -> Send:
     """Adds a session's id to the answer to `initialize`. Without one, the SDK's client never listens for changes."""
     params = initialize.get("params")
     forms = isinstance(params, dict) and has_forms(params.get("capabilities"))
-    session = _WITH_FORMS * forms + secrets.token_hex(16)
+    urls = isinstance(params, dict) and sign_in.has_urls(params.get("capabilities"))
+    session = _WITH_FORMS * forms + sign_in.WITH_URLS * urls + secrets.token_hex(16)
 
     async def with_id(message: Message) -> None:
         if message.get("status") == 200:

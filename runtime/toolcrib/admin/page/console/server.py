@@ -40,7 +40,8 @@ async def console(
     sign_in = SignIn(origin, provider, sessions, Cookies(seal, secure=origin.startswith("https:")))
     # A route that needs to know who is asking goes here, as `sign_in.page(path, endpoint)`.
     routes = [*sign_in.routes(), Route("/healthz", lambda _: PlainTextResponse("ok"))]
-    async with contextlib.aclosing(Live(cluster, namespaces)) as live, contextlib.aclosing(Background()) as background:
+    live = Live(cluster, namespaces, origin)
+    async with contextlib.aclosing(live), contextlib.aclosing(Background()) as background:
         background.start(sessions.sweep())
         yield SameOrigin(application(live, sign_in.identify, routes), origin)
 

@@ -3,6 +3,7 @@
 import { go, here, navigate, path, scope } from "./address.js";
 import { get, pause, serial, signOut } from "./api.js";
 import { callsView } from "./calls.js";
+import { connectedView, connectionsView, connectView } from "./connections.js";
 import { $, el, fill } from "./dom.js";
 import { policiesView, policyView } from "./policies.js";
 import { approvalsView } from "./queue.js";
@@ -19,6 +20,9 @@ const VIEWS = {
   policies: [policiesView, policyView],
   servers: [serversView, serverView],
   canaries: [canariesView],
+  connections: [connectionsView],
+  connect: [null, connectView],
+  connected: [connectedView],
 };
 const picker = $("#namespace");
 let view, shown, namespaces, refresh;
@@ -55,7 +59,7 @@ const refresher = (it) => serial(async () => {
 
 const findNamespaces = () => get("/namespaces").then((found) => { ({ namespaces } = found); drawHeader(); }, () => {});
 
-picker.onchange = () => go(path(here().section, picker.value));
+picker.onchange = () => go(path(here().section.replace(/^connect.*/, "connections"), picker.value));
 picker.onfocus = findNamespaces;
 $("#sign-out").onclick = () => signOut(session.viewer.signOut).catch((error) => fill($("#offline"), error.message));
 

@@ -37,7 +37,7 @@ export function pager(turn) {
 }
 
 /** `columns` maps each heading to what draws its cell. The filter and the page are kept in the address. */
-export function listView({ title, intro, placeholder, columns, none, actions }) {
+export function listView({ title, intro, placeholder, columns, none, actions, flagged = true }) {
   const ask = (change) => go(withQuery(location.pathname, { ...here().query, start: 0, ...change }), { replace: true });
   const search = el("input", { type: "search", ariaLabel: `Search ${title.toLowerCase()}`, placeholder, oninput: () => ask({ q: search.value }) });
   const attention = el("input", { type: "checkbox", onchange: () => ask({ show: attention.checked && "attention" }) });
@@ -46,7 +46,7 @@ export function listView({ title, intro, placeholder, columns, none, actions }) 
   const headings = el("thead", {}, el("tr", {}, Object.keys(columns).map((name) => el("th", {}, name))));
   const sheet = el("div.sheet", {}, el("table", {}, headings, rows), empty);
   const view = el("div.page", {}, el("div.heading", {}, el("div", {}, el("h1", {}, title), quiet(intro)), buttons),
-    el("div.bar", {}, search, el("label", {}, attention, " Needs attention")), problem, sheet, pages);
+    el("div.bar", {}, search, flagged && el("label", {}, attention, " Needs attention")), problem, sheet, pages);
   const load = loader(() => [path(here().section, scope), here().query], (page) => {
     sheet.hidden = !page;
     reconcile(rows, page?.rows ?? [], (row) => pathOf("", row), () => el("tr", {}),
