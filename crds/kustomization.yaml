@@ -7,7 +7,9 @@ resources:
 - clustertoolpolicies.yaml
 - toolservers.yaml
 - toolcallapprovals.yaml
+- toolconnections.yaml
 - admission.yaml
+- connection-roles.yaml
 - namespace-labels.yaml
 - roles.yaml
 - stdio.yaml

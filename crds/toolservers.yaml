@@ -199,12 +199,253 @@ spec:
                         rule: '(has(self.value) ? 1 : 0) + (has(self.valueFrom) ? 1 : 0) == 1'
                     maxItems: 64
                     type: array
+                  auth:
+                    properties:
+                      clientCredentials:
+                        properties:
+                          tokenUrl:
+                            description: The authorization server's token endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          clientId:
+                            description: The client's ID.
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                          clientSecret:
+                            properties:
+                              secretKeyRef:
+                                properties:
+                                  name:
+                                    description: The object's name, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                                description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                  it applies to the next call.'
+                            required:
+                            - secretKeyRef
+                            type: object
+                            description: The client's secret.
+                          clientAuthentication:
+                            description: 'Whether the ID and the secret go in the Authorization header, or in the
+                              request''s body. Default: `Basic`.'
+                            enum:
+                            - Basic
+                            - Post
+                            type: string
+                          scopes:
+                            description: The scopes to ask for.
+                            items:
+                              maxLength: 512
+                              pattern: ^[!-~]+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          audience:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The authorization server's name for the upstream.
+                          resource:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The upstream's resource indicator (RFC 8707). An MCP server usually wants
+                              its own URL here.
+                        required:
+                        - tokenUrl
+                        - clientId
+                        - clientSecret
+                        type: object
+                        description: The client's own token.
+                      tokenExchange:
+                        properties:
+                          tokenUrl:
+                            description: The authorization server's token endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          clientId:
+                            description: The client's ID.
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                          clientSecret:
+                            properties:
+                              secretKeyRef:
+                                properties:
+                                  name:
+                                    description: The object's name, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                                description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                  it applies to the next call.'
+                            required:
+                            - secretKeyRef
+                            type: object
+                            description: The client's secret.
+                          clientAuthentication:
+                            description: 'Whether the ID and the secret go in the Authorization header, or in the
+                              request''s body. Default: `Basic`.'
+                            enum:
+                            - Basic
+                            - Post
+                            type: string
+                          scopes:
+                            description: The scopes to ask for.
+                            items:
+                              maxLength: 512
+                              pattern: ^[!-~]+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          audience:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The authorization server's name for the upstream.
+                          resource:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The upstream's resource indicator (RFC 8707). An MCP server usually wants
+                              its own URL here.
+                          discovery:
+                            description: 'What a ToolServer''s discovery and health checks send, having no user:
+                              only `headers`, or the client''s token. Default: `Headers`.'
+                            enum:
+                            - Headers
+                            - ClientCredentials
+                            type: string
+                        required:
+                        - tokenUrl
+                        - clientId
+                        - clientSecret
+                        type: object
+                        description: A token for the caller, got in exchange for the caller's own (RFC 8693).
+                      user:
+                        properties:
+                          tokenUrl:
+                            description: The authorization server's token endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          clientId:
+                            description: The client's ID.
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                          clientSecret:
+                            properties:
+                              secretKeyRef:
+                                properties:
+                                  name:
+                                    description: The object's name, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                                description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                  it applies to the next call.'
+                            required:
+                            - secretKeyRef
+                            type: object
+                            description: The client's secret.
+                          clientAuthentication:
+                            description: 'Whether the ID and the secret go in the Authorization header, or in the
+                              request''s body. Default: `Basic`.'
+                            enum:
+                            - Basic
+                            - Post
+                            type: string
+                          scopes:
+                            description: The scopes to ask for.
+                            items:
+                              maxLength: 512
+                              pattern: ^[!-~]+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          audience:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The authorization server's name for the upstream.
+                          resource:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The upstream's resource indicator (RFC 8707). An MCP server usually wants
+                              its own URL here.
+                          discovery:
+                            description: 'What a ToolServer''s discovery and health checks send, having no user:
+                              only `headers`, or the client''s token. Default: `Headers`.'
+                            enum:
+                            - Headers
+                            - ClientCredentials
+                            type: string
+                          authorizationUrl:
+                            description: The authorization server's authorization endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          revocationUrl:
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                            description: Its revocation endpoint (RFC 7009), which the console tells when a connection
+                              is revoked.
+                        required:
+                        - tokenUrl
+                        - clientId
+                        - clientSecret
+                        - authorizationUrl
+                        type: object
+                        description: The token that the user granted in their browser. Only a gateway can call such
+                          a tool.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of clientCredentials, tokenExchange, user
+                      rule: '(has(self.clientCredentials) ? 1 : 0) + (has(self.tokenExchange) ? 1 : 0) + (has(self.user)
+                        ? 1 : 0) == 1'
+                    description: An OAuth token to send. It takes the place of any Authorization header.
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of url, stdio
                   rule: '(has(self.url) ? 1 : 0) + (has(self.stdio) ? 1 : 0) == 1'
                 - message: 'a stdio server takes no headers: give it what it needs in stdio.env'
                   rule: has(self.url) || !has(self.headers)
+                - message: 'auth needs a url: give a stdio server its credentials in env'
+                  rule: has(self.url) || !has(self.auth)
                 description: An MCP server.
               openapi:
                 properties:
@@ -286,12 +527,251 @@ spec:
                         rule: '(has(self.value) ? 1 : 0) + (has(self.valueFrom) ? 1 : 0) == 1'
                     maxItems: 64
                     type: array
+                  auth:
+                    properties:
+                      clientCredentials:
+                        properties:
+                          tokenUrl:
+                            description: The authorization server's token endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          clientId:
+                            description: The client's ID.
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                          clientSecret:
+                            properties:
+                              secretKeyRef:
+                                properties:
+                                  name:
+                                    description: The object's name, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                                description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                  it applies to the next call.'
+                            required:
+                            - secretKeyRef
+                            type: object
+                            description: The client's secret.
+                          clientAuthentication:
+                            description: 'Whether the ID and the secret go in the Authorization header, or in the
+                              request''s body. Default: `Basic`.'
+                            enum:
+                            - Basic
+                            - Post
+                            type: string
+                          scopes:
+                            description: The scopes to ask for.
+                            items:
+                              maxLength: 512
+                              pattern: ^[!-~]+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          audience:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The authorization server's name for the upstream.
+                          resource:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The upstream's resource indicator (RFC 8707). An MCP server usually wants
+                              its own URL here.
+                        required:
+                        - tokenUrl
+                        - clientId
+                        - clientSecret
+                        type: object
+                        description: The client's own token.
+                      tokenExchange:
+                        properties:
+                          tokenUrl:
+                            description: The authorization server's token endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          clientId:
+                            description: The client's ID.
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                          clientSecret:
+                            properties:
+                              secretKeyRef:
+                                properties:
+                                  name:
+                                    description: The object's name, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                                description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                  it applies to the next call.'
+                            required:
+                            - secretKeyRef
+                            type: object
+                            description: The client's secret.
+                          clientAuthentication:
+                            description: 'Whether the ID and the secret go in the Authorization header, or in the
+                              request''s body. Default: `Basic`.'
+                            enum:
+                            - Basic
+                            - Post
+                            type: string
+                          scopes:
+                            description: The scopes to ask for.
+                            items:
+                              maxLength: 512
+                              pattern: ^[!-~]+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          audience:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The authorization server's name for the upstream.
+                          resource:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The upstream's resource indicator (RFC 8707). An MCP server usually wants
+                              its own URL here.
+                          discovery:
+                            description: 'What a ToolServer''s discovery and health checks send, having no user:
+                              only `headers`, or the client''s token. Default: `Headers`.'
+                            enum:
+                            - Headers
+                            - ClientCredentials
+                            type: string
+                        required:
+                        - tokenUrl
+                        - clientId
+                        - clientSecret
+                        type: object
+                        description: A token for the caller, got in exchange for the caller's own (RFC 8693).
+                      user:
+                        properties:
+                          tokenUrl:
+                            description: The authorization server's token endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          clientId:
+                            description: The client's ID.
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                          clientSecret:
+                            properties:
+                              secretKeyRef:
+                                properties:
+                                  name:
+                                    description: The object's name, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                                description: 'A Secret labelled `toolcrib.dev/tool-secret: "true"`. A change to
+                                  it applies to the next call.'
+                            required:
+                            - secretKeyRef
+                            type: object
+                            description: The client's secret.
+                          clientAuthentication:
+                            description: 'Whether the ID and the secret go in the Authorization header, or in the
+                              request''s body. Default: `Basic`.'
+                            enum:
+                            - Basic
+                            - Post
+                            type: string
+                          scopes:
+                            description: The scopes to ask for.
+                            items:
+                              maxLength: 512
+                              pattern: ^[!-~]+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          audience:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The authorization server's name for the upstream.
+                          resource:
+                            maxLength: 512
+                            pattern: ^[ -~]+$
+                            type: string
+                            description: The upstream's resource indicator (RFC 8707). An MCP server usually wants
+                              its own URL here.
+                          discovery:
+                            description: 'What a ToolServer''s discovery and health checks send, having no user:
+                              only `headers`, or the client''s token. Default: `Headers`.'
+                            enum:
+                            - Headers
+                            - ClientCredentials
+                            type: string
+                          authorizationUrl:
+                            description: The authorization server's authorization endpoint.
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                          revocationUrl:
+                            maxLength: 2048
+                            pattern: ^https?://([^/?#{}@:\[\]\s]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#\s]*)?$
+                            type: string
+                            description: Its revocation endpoint (RFC 7009), which the console tells when a connection
+                              is revoked.
+                        required:
+                        - tokenUrl
+                        - clientId
+                        - clientSecret
+                        - authorizationUrl
+                        type: object
+                        description: The token that the user granted in their browser. Only a gateway can call such
+                          a tool.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of clientCredentials, tokenExchange, user
+                      rule: '(has(self.clientCredentials) ? 1 : 0) + (has(self.tokenExchange) ? 1 : 0) + (has(self.user)
+                        ? 1 : 0) == 1'
+                    description: An OAuth token to send with them. It takes the place of any Authorization header.
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of url, configMapKeyRef
                   rule: '(has(self.url) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) == 1'
-                - message: headers need a baseUrl, so that the document cannot say where they are sent
-                  rule: '!has(self.headers) || has(self.baseUrl)'
+                - message: auth and headers need a baseUrl, so that the document cannot say where they are sent
+                  rule: '!(has(self.headers) || has(self.auth)) || has(self.baseUrl)'
                 description: An API that an OpenAPI 3.0, OpenAPI 3.1 or Swagger 2 document describes.
               include:
                 items:
