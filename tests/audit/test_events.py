@@ -80,7 +80,8 @@ async def test_one_command_says_what_a_users_agents_did_and_who_decided(space, b
         },
         unanswered: {("call", "pending", "", ""), ("approval", "Expired", "", "")},
     }
-    assert "PLANTED" not in done.stdout and "'=too much" in done.stdout and "dave" not in done.stdout
+    assert "PLANTED" not in done.stdout and "'=too much" in done.stdout
+    assert {row["user"] for row in rows} == {"carol"}
     assert told(await recorded(space, 1, approver="bob"), "approval", "reason", "arguments") == [
         (denied, "=too much", {"n": 2})
     ]

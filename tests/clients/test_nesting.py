@@ -76,10 +76,9 @@ async def test_an_edit_that_is_too_deep_ends_its_own_call_and_no_other(space, bo
         assert good in (await space.toolcrib("approvals")).stdout
         async with running("ui", "--port=0", *space.options) as page:
             url, _, token = (await page.line("#token=")).split()[-1].partition("/#token=")
-            where = {"name": bad, "uid": (await space.cluster.get(APPROVAL, bad))["metadata"]["uid"]}
             headers = {"Authorization": f"Bearer {token}"}
-            async with aiohttp.request("GET", f"{url}/api/approval", params=where, headers=headers) as response:
-                assert (await response.json())["edits"][0]["by"] == ["alice"]
+            async with aiohttp.request("GET", f"{url}/api/approvals/{space.name}/{bad}", headers=headers) as response:
+                assert (await response.json())["edits"][0]["approvers"] == ["alice"]
         await space.decide(good, "alice")
         assert (await box.resume(good, wait=10)).status == "ok"
         result = await box.resume(bad, wait=10)

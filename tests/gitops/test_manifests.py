@@ -139,7 +139,7 @@ async def test_under_argo_a_team_is_added_by_one_change_of_values(space, tmp_pat
     before = await secret("toolcrib-redis-users", system)
     await sync(space.name, second)
     passwords = await secret("toolcrib-redis-users", system)
-    assert before.items() < passwords.items() and len(set(passwords.values())) == 3
+    assert before.items() < passwords.items() and len(set(passwords.values())) == len(passwords) == 6
     homes = {f"ns-{name}": ("toolcrib-redis", name) for name in (space.name, second)}
     for user, home in (homes | {"operator": ("toolcrib-operator-redis", system)}).items():
         assert await secret(*home) == {"url": f"redis://{user}:{passwords[user]}@toolcrib-redis.{system}.svc:6379"}

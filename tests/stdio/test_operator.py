@@ -45,7 +45,8 @@ async def test_under_up_it_is_a_child_process_that_follows_its_spec_and_its_secr
     about = await replaced(about)
     assert about["argv"] == ["again"]
 
-    await box.call("s_crash", {"pin": "4711"})
+    crashed = await box.call("s_crash", {"pin": "4711"})
+    assert crashed.reason == "outcome_unknown", crashed.text
 
     async def reported():
         return (await space.cluster.get(SERVER, "s"))["status"].get("process")

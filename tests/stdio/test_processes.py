@@ -84,7 +84,7 @@ async def test_each_user_has_a_process_up_to_the_limit(offline):
         refused = await box.call("s_count", caller=other)
         assert refused.status == "unavailable" and "limit of 2 users" in refused.text
     nobody = await box.call("s_count")
-    assert nobody.status == "denied" and "names no user" in nobody.text
+    assert nobody.reason == "caller_unidentified" and "names no user" in nobody.text
     await box.call("s_crash", caller=ADA)
     assert [(await box.call("s_count", caller=each)).value["count"] for each in (ADA, BOB)] == [1, 2]
 

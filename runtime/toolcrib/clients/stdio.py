@@ -48,6 +48,7 @@ async def address_of(
     url, headers = Address(origin, token).of(stdio)
     if stdio.per_user and caller:
         if not caller.user:
-            raise denied(Reason.UPSTREAM, f'"{server}" has a process for each user, and this call names no user.')
+            cause = f'"{server}" has a process for each user, and this call names no user.'
+            raise denied(Reason.CALLER_UNIDENTIFIED, cause)
         headers[USER_HEADER] = jsontext.digest([caller.tenant, caller.user], 32)
     return url, headers

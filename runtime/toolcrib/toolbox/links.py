@@ -116,7 +116,7 @@ class LinkStore:
             try:
                 found = among(await self._redis.links(self._namespace, key))
             except RedisUnavailable:
-                raise unavailable(Reason.UNKNOWN_LINK, "The link cannot be looked up while Redis is away.") from None
+                raise unavailable(Reason.REDIS, "The link cannot be looked up while Redis is away.") from None
         if not found:
             raise _lapsed("No recent call of yours gave this link.")
         return found
