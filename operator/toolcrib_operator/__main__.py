@@ -24,13 +24,17 @@ async def run(settings: Settings) -> bool:
         leader, background, stop = LeaderElector(cluster, settings.identity), Background(), asyncio.Event()
         controller = Controller(cluster, settings, leader)
         metrics.LEADING.set_function(lambda: leader.leading)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+        def catch_signals() -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
         async def lead() -> None:
             await leader.acquire()
-            await _until_first_ends(background.start(leader.hold()), background.start(controller.run(background)))
+            work = leader.hold(), controller.run(background, catch_signals)
+            await _until_first_ends(*map(background.start, work))
 
+        catch_signals()
         endpoints = await metrics.serve(settings.listen, controller.informers)
         try:
             await _until_first_ends(background.start(stop.wait()), background.start(lead()))

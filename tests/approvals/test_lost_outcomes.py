@@ -88,12 +88,13 @@ async def test_a_result_that_says_its_outcome_is_unknown_leaves_the_approval_unk
     assert await space.phase(name) == "Unknown" and (await box.call("pay")).reason == "outcome_unknown"
 
 
-@pytest.mark.parametrize("loading", ["raise ValueError", "import time; time.sleep(600)"])
+# The failure comes late, or the health check could find it before the call is asked for.
+@pytest.mark.parametrize("loading", ["time.sleep(3); raise ValueError", "time.sleep(600)"])
 async def test_a_call_that_never_started_is_cancelled_and_can_be_asked_for_again(space, box, loading):
-    await space.put(inline("t", f"{loading}\ndef execute(): pass", approval={"by": "Caller"}))
+    await space.put(inline("t", f"import time\n{loading}\ndef execute(): pass", approval={"by": "Caller"}))
     name = (await answers(box, "t", "pending")).approval
     confirming = asyncio.create_task(box.confirm(name, approve=True))
-    if "sleep" in loading:
+    if "600" in loading:
         await space.reaches(name, "Running")
         await until(lambda: box.approvals.store.known.by_name[name]["status"]["phase"] == "Running")
         confirming.cancel()

@@ -83,8 +83,10 @@ async def test_each_group_hears_once_through_a_restart_and_a_hanging_webhook_del
         await space.decide(names[0], "alice", "Deny", reason="Too much")
         async with operator():
             await told(space, names[0], state | {"group/oidc:finance": "Outcome", "namespace": "Outcome"})
-    first, _, outcome = posts(upstream, "/finance")
-    assert posts(upstream, "/all") == posts(upstream, "/finance") and "s3cret" not in str(upstream.requests)
+    *requests, outcome = posts(upstream, "/finance")
+    first, _ = sorted(requests)  # Two calls that wait together may be announced in either order.
+    assert sorted(posts(upstream, "/all")) == sorted(posts(upstream, "/finance"))
+    assert "s3cret" not in str(upstream.requests)
     assert '  n: 1\n  pin: "***"\n' in first
     assert first.endswith(f"\nhttps://console.example/approvals/{space.name}/{names[0]}")
     assert "was denied.\nDenied by alice: Too much" in outcome

@@ -130,7 +130,8 @@ async def test_a_user_can_do_all_that_toolcrib_does_with_its_own_keys_and_nothin
     assert {name for name in vars(RedisStore) if name[0] != "_"} == USES.keys() | {"configured", "aclose"} | OPERATORS
     async with bundled.running():
         able = {user: {name for name, use in USES.items() if await bundled.works(user, use)} for user in bundled.urls}
-    assert able == {user: set() for user in able} | {"red": set(USES), "platform": {"outcomes"}}
+    readers = {"platform": {"outcomes"}, "auditor of platform": {"outcomes"}}  # The console shows canaries.
+    assert able == {user: set() for user in able} | {"red": set(USES)} | readers
 
 
 async def test_budgets_and_memory_work_under_a_namespaces_user_and_outlast_a_restart(bundled):

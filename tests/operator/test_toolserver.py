@@ -260,7 +260,9 @@ async def test_a_pattern_that_needs_backtracking_is_left_to_the_upstream_and_old
 async def test_the_operator_ends_its_session_when_it_exits(space, server, mcp_servers):
     upstream = await mcp_servers([defined("x")], SESSIONS)
     await space.put(server("up", upstream.url))
+    operator = space.system.local.processes.running["operator"]
     async with space.system.without("operator", signal.SIGTERM):
+        assert operator.returncode == 0
         assert len(upstream.sent("DELETE")) == len(upstream.sent("initialize")) == 2  # One was for the survey.
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import kopf
@@ -89,8 +90,8 @@ class Controller:
             self._reconcilers_of(change.latest["metadata"]["namespace"]).on_change(kind, change)
             self._audit.on_change(kind, change)
 
-    async def run(self, background: Background) -> None:
-        """Returns on SIGTERM or SIGINT."""
+    async def run(self, background: Background, catch_signals: Callable[[], None]) -> None:
+        """Runs until it is cancelled. `catch_signals` puts back the process's own signal handlers."""
         if self._redis and self._audit.redis:
             background.start(keep_trimming(self._redis, self._audit.redis))
         # No worker starts until everything is listed and adopted. One that ran sooner would take an object that is not
@@ -108,7 +109,7 @@ class Controller:
         for _ in range(SLOW_WORKERS):
             background.start(self._slow_queue.work())
         log.info("reconciling %s", ", ".join(self._settings.namespaces) or "every namespace")
-        await self._watch()
+        await self._watch(catch_signals)
 
     async def _list_all(self) -> None:
         """kopf does not say when it has synced, and misses deletions in a gap, so the operator lists for itself."""
@@ -121,20 +122,30 @@ class Controller:
                     log.warning("waiting for the cluster: %s", error)
                     await asyncio.sleep(1)
 
-    async def _watch(self) -> None:
-        """Runs kopf, and starts it again when it ends on an error, which it does even for a temporary one."""
+    async def _watch(self, catch_signals: Callable[[], None]) -> None:
+        """Runs kopf, and starts it again when it ends on an error, which it does even for a temporary one.
+
+        `kopf.operator` would take every task that starts after it for its own. When it ended, it would wait 5 s for
+        those and then cancel them. So this waits for kopf's tasks itself, and takes back the signals.
+        """
         while True:
+            tasks = await kopf.spawn_tasks(
+                registry=self._registry(),
+                settings=_kopf_settings(),
+                standalone=True,
+                identity=self._settings.identity,  # type: ignore[arg-type]  # Else it asks DNS and /etc/passwd.
+                clusterwide=not self._settings.namespaces,
+                namespaces=self._settings.namespaces,
+            )
+            catch_signals()
             try:
-                return await kopf.operator(
-                    registry=self._registry(),
-                    settings=_kopf_settings(),
-                    standalone=True,
-                    identity=self._settings.identity,  # type: ignore[arg-type]  # Else it asks DNS and /etc/passwd.
-                    clusterwide=not self._settings.namespaces,
-                    namespaces=self._settings.namespaces,
-                )
-            except Exception as error:
-                log.warning("the watches ended, and will be reopened: %r", error)
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+            errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+            log.warning("the watches ended, and will be reopened: %r", errors)
             await asyncio.sleep(1)
             await self._list_all()
 
@@ -170,6 +181,7 @@ def _kopf_settings() -> kopf.OperatorSettings:
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.persistence.progress_storage = kopf.MultiProgressStorage([])
     settings.posting.enabled = False
+    settings.process.ultimate_exiting_timeout = None  # Else it kills the process ten minutes after it was restarted.
     settings.scanning.disabled = True
     settings.watching.chunk_size = 200
     settings.queueing.idle_timeout = 0.01  # Each idle worker holds its object's last event.
