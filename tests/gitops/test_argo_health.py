@@ -127,7 +127,7 @@ async def test_unseen_specs_are_progressing_and_no_redis_is_healthy(space, expec
 
 
 async def test_approvals_in_every_phase(space, box, programs):
-    seen = {}
+    seen, hangs = {}, asyncio.Event()
 
     async def note(approval, phase):
         await space.reaches(approval, phase)
@@ -140,7 +140,9 @@ async def test_approvals_in_every_phase(space, box, programs):
     @box.register
     async def act(how: str):
         assert how != "fail"
-        await asyncio.sleep(600 if how == "hang" else 0)
+        if how == "hang":
+            hangs.set()
+            await asyncio.sleep(600)
 
     spec = {"builtin": {"function": "act"}, "parameters": ANY_OBJECT}
     await space.approvers("alice")
@@ -160,6 +162,7 @@ async def test_approvals_in_every_phase(space, box, programs):
         await note(approval, phase)
     hanging = asyncio.create_task(box.confirm(approval := await ask("hang"), approve=True))
     await note(approval, "Running")
+    await hangs.wait()
     hanging.cancel()
     await note(approval, "Unknown")
     await note(expiring, "Expired")

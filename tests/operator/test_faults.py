@@ -153,7 +153,7 @@ DEAF = """
 import asyncio, runpy, kopf
 from toolcrib.clients.kubernetes import informer
 informer.COMPARE_SECONDS = 0.3
-kopf.operator = lambda **_: asyncio.Event().wait()
+kopf.spawn_tasks = lambda **_: asyncio.sleep(0, [asyncio.Future()])
 runpy.run_module("toolcrib_operator", run_name="__main__")
 """
 

@@ -81,8 +81,10 @@ class LeaderElector:
         self._released = True
         with contextlib.suppress(ClusterError, TimeoutError):
             async with asyncio.timeout(2):
-                if (lease := await self._cluster.get(LEASE, LEASE_NAME)) and _holder(lease) == self._identity:
-                    await self._cluster.replace(LEASE, lease | {"spec": {}})
+                while (lease := await self._cluster.get(LEASE, LEASE_NAME)) and _holder(lease) == self._identity:
+                    with ClusterError.ignoring(409):  # A renewal was already on its way.
+                        await self._cluster.replace(LEASE, lease | {"spec": {}})
+                        return
 
 
 def _holder(lease: Json | None) -> str | None:
