@@ -11,9 +11,9 @@ FRAMEWORK_TESTS ?= tests/integrations
 run: .venv/installed
 	$(BIN)/toolcrib up -f examples/quickstart
 
-# Each worker starts a local system of its own. Tests spend much of their time waiting, so four suit two cores.
+# Each worker starts a local system of its own. Tests spend much of their time waiting, so three suit two cores.
 test: .venv/installed
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 # The model-based test, for as long as FOR says.
 soak: .venv/installed
