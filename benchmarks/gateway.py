@@ -185,7 +185,7 @@ async def check_records(gateway):
         return sum(map(float, re.findall(rf"^toolcrib_{metric}_total\S* (\S+)$", page, re.MULTILINE)))
 
     assert total("calls") == gateway.calls and not total("audit_dropped"), page
-    await until(lambda: gateway.log.read_bytes().count(b'{"time":') == gateway.calls)
+    await until(lambda: gateway.log.read_bytes().count(b'{"event":"call",') == gateway.calls)
 
 
 async def measure(rig):

@@ -75,9 +75,11 @@ async def test_a_person_signs_in_and_approves_and_both_replicas_know_the_session
 
         path = f"/approvals/{AGENTS}/{approval}"
         assert (await send(f"{CONSOLE}/api{path}"))[0] == 401
-        provider = await until(lambda: redirected(f"{CONSOLE}/auth/sign-in?next={path}"), 60)
-        assert urlsplit(await redirected(await redirected(provider))).path == path
         replicas = [f"http://{pod['status']['podIP']}:8080" for pod in await site.pods("console", SYSTEM)]
+        for replica in replicas:  # One that asked before the provider's Service was routed waits before it asks again.
+            await until(lambda replica=replica: redirected(f"{replica}/auth/sign-in"), 60)
+        provider = await redirected(f"{CONSOLE}/auth/sign-in?next={path}")
+        assert urlsplit(await redirected(await redirected(provider))).path == path
         (uid, same) = [json.loads((await send(f"{replica}/api{path}"))[1])["uid"] for replica in replicas]
         assert uid == same
         assert (await send(f"{CONSOLE}/api{path}", {"uid": uid, "verdict": "Approve"}))[0] == 200
