@@ -57,10 +57,15 @@ class ClusterToolPolicyReconciler:
             namespace.policies.on_cluster_change()
         return self.recount()
 
+    @property
+    def spread_seconds(self) -> float:
+        """About how long a change takes to be written in every namespace. Less urgent work waits that long."""
+        return len(self._namespaces) / 500
+
     def recount(self) -> None:
         """Something that a status may depend on has changed. The delay lets many such changes share one recount."""
         if self._compiled:
-            self._scope.queue.add_after(0.2 + len(self._namespaces) / 500, self._requeue_all)
+            self._scope.queue.add_after(0.2 + self.spread_seconds, self._requeue_all)
 
     async def _requeue_all(self) -> None:
         for name in self._compiled:

@@ -157,7 +157,10 @@ class ToolPolicyReconciler:
             settled = self._versions.settled()
             await self._scope.apply(CONFIG_MAP, with_lifted(self._config_map, self._lifted))
             self._note_settled(settled)
-        if self._versions.superseded:
+        if self._versions.superseded and self._from_cache:
+            # A ClusterToolPolicy's new version should reach the other namespaces before this one tidies up.
+            self._scope.slow_queue.add_after(self._cluster_policies.spread_seconds, self._retire_superseded)
+        elif self._versions.superseded:
             self._scope.slow_queue.add(self._retire_superseded)
 
     async def _list(self) -> None:

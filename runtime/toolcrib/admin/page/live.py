@@ -76,13 +76,17 @@ class Live:
         cluster.namespace = namespace
         return cluster
 
-    async def watch(self, kind: Kind, namespace: str | None) -> Watched:
-        """Raises the informer's error, so that a copy which may be stale is never shown as the truth."""
+    def start(self, kind: Kind, namespace: str | None) -> Watched:
+        """Starts the informer, unless it is running."""
         key = kind, None if self.namespaces is None else namespace
         if key not in self.watched:
             self.watched[key] = Watched(self, *key)
             self._background.start(self.watched[key].informer.follow())
-        watched = self.watched[key]
+        return self.watched[key]
+
+    async def watch(self, kind: Kind, namespace: str | None) -> Watched:
+        """Raises the informer's error, so that a copy which may be stale is never shown as the truth."""
+        watched = self.start(kind, namespace)
         await watched.started.wait()
         if (error := watched.informer.error) and error.code != 410:  # After a 410 it lists again at once.
             raise ClusterError(error.code, str(error))

@@ -15,6 +15,7 @@ from toolcrib.admin.page.live import Live
 from toolcrib.admin.page.viewer import Viewer, kubeconfig_user
 from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.core.errors import ToolcribError
+from toolcrib.resources.kinds import APPROVAL
 
 
 async def serve(cluster: Cluster, namespaces: list[str] | None, port: int, announce: Callable[[str], None]) -> None:
@@ -30,6 +31,9 @@ async def serve(cluster: Cluster, namespaces: list[str] | None, port: int, annou
         raise ToolcribError(f"cannot listen on 127.0.0.1:{port}: {error.strerror}") from None
     port, token = listener.getsockname()[1], os.environ.get(TOKEN) or secrets.token_urlsafe(32)
     async with contextlib.aclosing(Live(cluster, namespaces)) as live:
+        for namespace in namespaces or (None,):  # The first view needs these, so they load while the browser opens.
+            if await viewer.may("list", APPROVAL, namespace):
+                live.start(APPROVAL, namespace)
         app = LaunchGuard(application(live, identify), port, token)
         config = uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=3)
         announce(f"http://127.0.0.1:{port}/#token={token}")

@@ -19,6 +19,7 @@ from toolcrib.clients.kubernetes.cluster import Cluster
 from toolcrib.clients.oidc import secure_url
 from toolcrib.core.background import Background
 from toolcrib.core.errors import ToolcribError
+from toolcrib.resources.kinds import APPROVAL
 
 
 def origin_of(url: str) -> str:
@@ -43,6 +44,8 @@ async def console(
     live = Live(cluster, namespaces, origin)
     async with contextlib.aclosing(live), contextlib.aclosing(Background()) as background:
         background.start(sessions.sweep())
+        for namespace in namespaces or (None,):  # Or the first person to come would wait for them.
+            live.start(APPROVAL, namespace)
         yield SameOrigin(application(live, sign_in.identify, routes), origin)
 
 
