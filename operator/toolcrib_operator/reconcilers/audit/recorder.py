@@ -114,13 +114,21 @@ class AuditRecorder:
                 await self._catch_up(redis)
                 trouble = None
                 await self._woken.wait()
-                await asyncio.sleep(0.05)  # Publishing goes first, and changes that come together share a batch.
+                await self._lull()
             except ToolcribError as error:
                 metrics.FAILURES.inc()
                 if not trouble:
                     log.warning("decisions and changes wait to be recorded, and no approval is deleted: %s", error)
                 trouble = error
                 await asyncio.sleep(1)
+
+    async def _lull(self) -> None:
+        """Waits for a pause in the changes, for half a second at most. So publishing goes first."""
+        for _ in range(10):
+            self._woken.clear()
+            await asyncio.sleep(0.05)
+            if not self._woken.is_set():
+                return
 
     def _see_everything(self) -> None:
         """Nothing is awaited here, so no change falls between this and `on_change`."""
