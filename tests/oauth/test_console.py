@@ -13,6 +13,7 @@ from yarl import URL
 from tests import oidc
 from tests.admin.pages import button
 from tests.admin.people import person
+from tests.browser import faults_found_by_axe
 from tests.browser import page as page
 from tests.chart.chart import helm
 from tests.gateway import rig
@@ -102,10 +103,12 @@ async def test_two_people_connect_and_a_thousand_calls_each_carry_the_right_toke
         for user, link in links.items():
             await visit(page, provider, user, link)
             await expect(page.locator("main")).to_contain_text(f"act as you at {api.url}")
+            assert await faults_found_by_axe(page) == []
             await button(page, "Continue").click()
             await page.wait_for_url(f"{provider.issuer}/**")
             await provider.sign_in(page, f"{user} at the API")
             await expect(page.locator("main")).to_contain_text("is connected")
+        assert await faults_found_by_axe(page) == []
 
         async def refreshes():
             grants = await client.grants(grant_type="refresh_token")
@@ -129,6 +132,7 @@ async def test_two_people_connect_and_a_thousand_calls_each_carry_the_right_toke
         await visit(page, provider, "ann", f"{console}/connections")
         await expect(rows).to_have_count(1)
         await expect(rows).to_contain_text("ann")
+        assert await faults_found_by_axe(page) == []
         refused = await page.request.post(f"{console}/api/connections/{space.name}/{bobs}", headers={"Origin": console})
         assert refused.status == 403 and '"delete"' in (await refused.json())["error"]
         await button(page, f"Revoke your connection to {api.url}").click()
