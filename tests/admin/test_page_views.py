@@ -185,7 +185,7 @@ async def test_axe_finds_no_serious_fault_on_any_view(space, box, page, site, se
     await check(button(page, "Edit"), "Edit as JSON")
     await check(page.get_by_role("button", name="History"), "Denied")
     await section(page, "Calls").click()
-    await check(page.locator(".records summary", has_text="search").first, "Arguments")
+    await check(page.locator(".records summary", has_text="search").filter(has_text="carol").first, "Arguments")
     await check(section(page, "Tools"), "Canary failing")
     await check(row("search"), "All its calls")
     await check(section(page, "Policies"), "Broken")
