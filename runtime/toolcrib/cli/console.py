@@ -1,35 +1,29 @@
 """`console`."""
 
 import os
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from toolcrib.cli.options import ClusterOptions
+from toolcrib.cli.settings import OidcCaFile, OidcGroupsClaim, OidcGroupsPrefix, OidcUserClaim, OidcUserPrefix, setting
 from toolcrib.core.errors import ToolcribError
 
 _CLIENT_SECRET = "TOOLCRIB_OIDC_CLIENT_SECRET"
 _ISSUER_STALE_SECONDS = 900
 
 
-def _setting(name: str, help: str) -> Any:
-    return Option(envvar=f"TOOLCRIB_{name}", help=help)
-
-
 async def console(
-    url: Annotated[str, _setting("CONSOLE_URL", "Where browsers reach it, such as https://toolcrib.example.com.")],
-    oidc_issuer: Annotated[str, _setting("OIDC_ISSUER", "Where people sign in.")],
-    oidc_client_id: Annotated[str, _setting("OIDC_CLIENT_ID", f"Its secret, if any, is in ${_CLIENT_SECRET}.")],
-    oidc_scopes: Annotated[str, _setting("OIDC_SCOPES", "Separated by spaces.")] = "openid email profile",
-    oidc_user_claim: Annotated[str, _setting("OIDC_USER_CLAIM", "The claim that names the user.")] = "sub",
-    oidc_user_prefix: Annotated[
-        str | None, _setting("OIDC_USER_PREFIX", "Default: ISSUER#, or none for the claim email. - means none.")
-    ] = None,
-    oidc_groups_claim: Annotated[str, _setting("OIDC_GROUPS_CLAIM", "The claim that lists groups.")] = "groups",
-    oidc_groups_prefix: Annotated[str, _setting("OIDC_GROUPS_PREFIX", "Goes before each group.")] = "",
-    oidc_ca_file: Annotated[Path | None, _setting("OIDC_CA_FILE", "The CA of the issuer's certificate.")] = None,
-    session: Annotated[str, _setting("SESSION", "How long a sign-in lasts, from 1m to 24h.")] = "1h",
+    url: Annotated[str, setting("CONSOLE_URL", "Where browsers reach it, such as https://toolcrib.example.com.")],
+    oidc_issuer: Annotated[str, setting("OIDC_ISSUER", "Where people sign in.")],
+    oidc_client_id: Annotated[str, setting("OIDC_CLIENT_ID", f"Its secret, if any, is in ${_CLIENT_SECRET}.")],
+    oidc_scopes: Annotated[str, setting("OIDC_SCOPES", "Separated by spaces.")] = "openid email profile",
+    oidc_user_claim: OidcUserClaim = "sub",
+    oidc_user_prefix: OidcUserPrefix = None,
+    oidc_groups_claim: OidcGroupsClaim = "groups",
+    oidc_groups_prefix: OidcGroupsPrefix = "",
+    oidc_ca_file: OidcCaFile = None,
+    session: Annotated[str, setting("SESSION", "How long a sign-in lasts, from 1m to 24h.")] = "1h",
     show: Annotated[list[str] | None, Option(help="A namespace to show. Repeat for more. Default: all.")] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65_535, help="The port to listen on.")] = 8080,

@@ -4,45 +4,40 @@ import contextlib
 import logging
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from toolcrib.cli.options import CallerOptions, ClusterOptions, Files
+from toolcrib.cli.settings import OidcCaFile, OidcGroupsClaim, OidcGroupsPrefix, OidcUserClaim, OidcUserPrefix, setting
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ClusterError, ToolcribError
 
 
-def _setting(name: str, help: str) -> Any:
-    return Option(envvar=f"TOOLCRIB_{name}", help=help)
-
-
 async def serve(
-    listen: Annotated[str, _setting("LISTEN", "HOST:PORT for /mcp, /v1, /healthz and /readyz.")] = "127.0.0.1:8080",
-    metrics_listen: Annotated[str | None, _setting("METRICS_LISTEN", "HOST:PORT for /metrics, with no token.")] = None,
-    audience: Annotated[str | None, _setting("AUDIENCE", "Of callers' tokens. Default: toolcrib:NAMESPACE.")] = None,
-    approval_wait: Annotated[str, _setting("APPROVAL_WAIT", "How long an MCP call waits for approval.")] = "3s",
-    drain: Annotated[str, _setting("DRAIN", "How long running calls have after SIGTERM.")] = "35s",
-    audit_log: Annotated[bool, _setting("AUDIT_LOG", "Write audit records to standard error.")] = True,
-    allow_origin: Annotated[list[str] | None, _setting("ALLOW_ORIGIN", "A web origin. Repeat for more.")] = None,
-    tls_cert: Annotated[Path | None, _setting("TLS_CERT", "Serve HTTPS with this PEM certificate.")] = None,
-    tls_key: Annotated[Path | None, _setting("TLS_KEY", "The certificate's key.")] = None,
-    public_url: Annotated[str | None, _setting("PUBLIC_URL", "Lets MCP clients find the OIDC issuer.")] = None,
-    console_url: Annotated[str | None, _setting("CONSOLE_URL", "Where users connect accounts for auth.user.")] = None,
-    oidc_issuer: Annotated[str | None, _setting("OIDC_ISSUER", "Also accept this issuer's JWTs.")] = None,
-    oidc_audience: Annotated[str | None, _setting("OIDC_AUDIENCE", "Default: as --audience.")] = None,
-    oidc_scopes: Annotated[str, _setting("OIDC_SCOPES", "What MCP clients ask for, with spaces between.")] = "openid",
-    oidc_required_group: Annotated[str, _setting("OIDC_REQUIRED_GROUP", "The group that may call tools.")] = "",
-    oidc_user_claim: Annotated[str, _setting("OIDC_USER_CLAIM", "The claim that names the user.")] = "sub",
-    oidc_user_prefix: Annotated[
-        str | None, _setting("OIDC_USER_PREFIX", "Default: ISSUER#, or none for the claim email. - means none.")
-    ] = None,
-    oidc_groups_claim: Annotated[str, _setting("OIDC_GROUPS_CLAIM", "The claim that lists groups.")] = "groups",
-    oidc_groups_prefix: Annotated[str, _setting("OIDC_GROUPS_PREFIX", "Goes before each group.")] = "",
-    oidc_tenant_claim: Annotated[str | None, _setting("OIDC_TENANT_CLAIM", "The claim that names the tenant.")] = None,
-    oidc_permissions_claim: Annotated[str | None, _setting("OIDC_PERMISSIONS_CLAIM", "Such as scope.")] = None,
-    oidc_ca_file: Annotated[Path | None, _setting("OIDC_CA_FILE", "The CA of the issuer's certificate.")] = None,
-    tool_search: Annotated[bool, _setting("TOOL_SEARCH", "List only search_tools and call_tool over MCP.")] = False,
+    listen: Annotated[str, setting("LISTEN", "HOST:PORT for /mcp, /v1, /healthz and /readyz.")] = "127.0.0.1:8080",
+    metrics_listen: Annotated[str | None, setting("METRICS_LISTEN", "HOST:PORT for /metrics, with no token.")] = None,
+    audience: Annotated[str | None, setting("AUDIENCE", "Of callers' tokens. Default: toolcrib:NAMESPACE.")] = None,
+    approval_wait: Annotated[str, setting("APPROVAL_WAIT", "How long an MCP call waits for approval.")] = "3s",
+    drain: Annotated[str, setting("DRAIN", "How long running calls have after SIGTERM.")] = "35s",
+    audit_log: Annotated[bool, setting("AUDIT_LOG", "Write audit records to standard error.")] = True,
+    allow_origin: Annotated[list[str] | None, setting("ALLOW_ORIGIN", "A web origin. Repeat for more.")] = None,
+    tls_cert: Annotated[Path | None, setting("TLS_CERT", "Serve HTTPS with this PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, setting("TLS_KEY", "The certificate's key.")] = None,
+    public_url: Annotated[str | None, setting("PUBLIC_URL", "Lets MCP clients find the OIDC issuer.")] = None,
+    console_url: Annotated[str | None, setting("CONSOLE_URL", "Where users connect accounts for auth.user.")] = None,
+    oidc_issuer: Annotated[str | None, setting("OIDC_ISSUER", "Also accept this issuer's JWTs.")] = None,
+    oidc_audience: Annotated[str | None, setting("OIDC_AUDIENCE", "Default: as --audience.")] = None,
+    oidc_scopes: Annotated[str, setting("OIDC_SCOPES", "What MCP clients ask for, with spaces between.")] = "openid",
+    oidc_required_group: Annotated[str, setting("OIDC_REQUIRED_GROUP", "The group that may call tools.")] = "",
+    oidc_user_claim: OidcUserClaim = "sub",
+    oidc_user_prefix: OidcUserPrefix = None,
+    oidc_groups_claim: OidcGroupsClaim = "groups",
+    oidc_groups_prefix: OidcGroupsPrefix = "",
+    oidc_tenant_claim: Annotated[str | None, setting("OIDC_TENANT_CLAIM", "The claim that names the tenant.")] = None,
+    oidc_permissions_claim: Annotated[str | None, setting("OIDC_PERMISSIONS_CLAIM", "Such as scope.")] = None,
+    oidc_ca_file: OidcCaFile = None,
+    tool_search: Annotated[bool, setting("TOOL_SEARCH", "List only search_tools and call_tool over MCP.")] = False,
     stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input, as the caller given below.")] = False,
     *,
     caller: CallerOptions,
